@@ -1,0 +1,1 @@
+"""Image and depth pairs from a camera and a LiDAR."""

@@ -1,0 +1,1 @@
+"""Lens and camera-to-LiDAR calibration from chessboard views."""

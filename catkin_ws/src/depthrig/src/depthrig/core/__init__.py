@@ -1,0 +1,1 @@
+"""Geometry and time: arrays in, arrays out, with no I/O."""

@@ -1,0 +1,1 @@
+"""A collected dataset: writing, reading, checking and sharing it."""

@@ -1,0 +1,1 @@
+"""Files and messages: rigs, ROS messages, recordings, PNGs."""

@@ -1,0 +1,1 @@
+"""From points to labels: motion, gathering, occlusion and surfaces."""

@@ -1,0 +1,1 @@
+"""Depth networks: training, evaluation and inference."""

@@ -1,0 +1,1 @@
+"""Clock, window, pair, label, write: shared by the node, ingest and label."""

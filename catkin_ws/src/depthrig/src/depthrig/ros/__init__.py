@@ -1,0 +1,1 @@
+"""Thin ROS 1 nodes: the only place that imports rospy."""

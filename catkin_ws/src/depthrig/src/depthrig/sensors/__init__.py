@@ -1,0 +1,1 @@
+"""The camera's and the LiDAR's protocols, with no ROS."""

@@ -1,0 +1,1 @@
+"""Simulated streets, boards and devices."""
