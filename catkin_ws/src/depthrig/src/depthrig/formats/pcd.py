@@ -1,0 +1,146 @@
+"""Point clouds on disk: PCL's .pcd (ascii, binary, binary_compressed) and .npy tables."""
+
+import io
+import struct
+import warnings
+from pathlib import Path
+from typing import BinaryIO
+
+import lzf
+import numpy as np
+
+from depthrig.core.errors import DepthrigError
+
+CLOUD_SUFFIXES = (".npy", ".pcd")
+MAX_CLOUD_BYTES = 1 << 30
+_MAX_HEADER_LINES = 100
+_MAX_LINE_BYTES = 4096
+_REFLECTIVITY_FIELDS = ("intensity", "reflectivity", "reflectance", "i")
+
+
+def read_cloud(path: Path) -> np.ndarray:
+    """Read a .pcd or .npy cloud as (N, 4) float32: x, y, z in metres, and reflectivity in the file's scale.
+
+    Points keep their order, and no-echo points (zeros or NaN) stay in. A .pcd with no reflectivity gives 0.
+    """
+    if path.suffix.lower() == ".npy":
+        return _read_npy(path)
+    fields = read_pcd(path)
+    if not {"x", "y", "z"} <= fields.keys():
+        raise DepthrigError(f"{path} has the fields {' '.join(fields)}, but x, y and z are needed")
+    names = ["x", "y", "z", *(name for name in _REFLECTIVITY_FIELDS if name in fields)][:4]
+    cloud = np.zeros((len(fields["x"]), 4), np.float32)
+    for column, name in enumerate(names):
+        if fields[name].ndim != 1:
+            raise DepthrigError(f"{path} holds several values of {name} for each point, but one is needed")
+        cloud[:, column] = fields[name]
+    return cloud
+
+
+def read_pcd(path: Path) -> dict[str, np.ndarray]:
+    """Read every field of a .pcd file, by lower-case name: (N,), or (N, COUNT) where COUNT is over 1."""
+    _check_size(path, path.stat().st_size)
+    with path.open("rb") as file:
+        try:
+            header = _read_header(file)
+            names = [name.lower() for name in header["FIELDS"]]
+            record = _record_type(header)
+            # Some writers leave WIDTH and HEIGHT at 0; old ones give no POINTS.
+            count = int(header["POINTS"][0]) if "POINTS" in header else _width_by_height(header)
+            if count < 0:
+                raise ValueError("POINTS is negative")
+            _check_size(path, count * record.itemsize)
+            columns = _DECODERS[header["DATA"][0].lower()](file, record, count)
+        except KeyError as error:
+            raise DepthrigError(f"{path} is not a PCD file: missing or unknown {error}") from error
+        except (ValueError, TypeError, IndexError, struct.error) as error:
+            raise DepthrigError(f"{path} is not a whole PCD file: {error}") from error
+    return {
+        name: column[:, 0] if column.shape[1] == 1 else column
+        for name, column in zip(names, columns, strict=True)
+        if name != "_"
+    }
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_CLOUD_BYTES:
+        raise DepthrigError(f"{path} holds {size >> 20} MiB; a cloud's limit is {MAX_CLOUD_BYTES >> 20} MiB")
+
+
+def _read_npy(path: Path) -> np.ndarray:
+    _check_size(path, path.stat().st_size)
+    try:
+        table = np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, EOFError) as error:
+        raise DepthrigError(f"{path} is not a whole .npy file of numbers: {error}") from error
+    if table.ndim != 2 or table.shape[1] < 4 or table.dtype.kind not in "fiu":
+        raise DepthrigError(
+            f"{path} has shape {table.shape} and type {table.dtype}, but a cloud needs one row of numbers"
+            " for each point, starting with x, y, z and reflectivity"
+        )
+    return np.array(table[:, :4], np.float32)
+
+
+def _read_header(file: BinaryIO) -> dict[str, list[str]]:
+    header = {}
+    for _ in range(_MAX_HEADER_LINES):
+        words = file.readline(_MAX_LINE_BYTES).decode("utf-8-sig", "replace").split()
+        if words:
+            header[words[0].upper()] = words[1:]
+        if "DATA" in header:
+            break
+    return header
+
+
+def _width_by_height(header: dict[str, list[str]]) -> int:
+    return int(header["WIDTH"][0]) * int(header["HEIGHT"][0])
+
+
+def _record_type(header: dict[str, list[str]]) -> np.dtype:
+    """Fields are numbered, because PCL calls every stretch of padding `_`."""
+    counts = header.get("COUNT", ["1"] * len(header["FIELDS"]))
+    layout = zip(header["FIELDS"], header["TYPE"], header["SIZE"], counts, strict=True)
+    return np.dtype(
+        [
+            (str(index), f"<{kind.lower()}{int(size)}", (int(count),))
+            for index, (_, kind, size, count) in enumerate(layout)
+        ]
+    )
+
+
+def _check_count(found: int, count: int) -> None:
+    if found < count:
+        raise ValueError(f"it ends after {found} of its {count} points")
+
+
+def _decode_ascii(file: BinaryIO, record: np.dtype, count: int) -> list[np.ndarray]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # numpy warns about a cloud with no points
+        table = np.loadtxt(io.BytesIO(file.read()), ndmin=2)[:count]
+    _check_count(len(table), count)
+    ends = np.cumsum([record[index].shape[0] for index in range(len(record))])
+    return np.split(table.reshape(count, ends[-1]), ends[:-1], axis=1)
+
+
+def _decode_binary(file: BinaryIO, record: np.dtype, count: int) -> list[np.ndarray]:
+    data = file.read(count * record.itemsize)
+    _check_count(len(data) // record.itemsize, count)
+    table = np.frombuffer(data, record)
+    return [table[str(index)] for index in range(len(record))]
+
+
+def _decode_compressed(file: BinaryIO, record: np.dtype, count: int) -> list[np.ndarray]:
+    """One LZF block that holds the fields one after another."""
+    packed_size, size = struct.unpack("<II", file.read(8))
+    if size != count * record.itemsize:
+        raise ValueError(f"its block holds {size} bytes, but its header describes {count * record.itemsize}")
+    data = (lzf.decompress(file.read()[:packed_size], size) or b"") if size else b""
+    _check_count(len(data) // record.itemsize, count)
+    columns, offset = [], 0
+    for index in range(len(record)):
+        columns.append(np.frombuffer(data, record[index], count, offset))
+        offset += count * record[index].itemsize
+    return columns
+
+
+_DECODERS = {"ascii": _decode_ascii, "binary": _decode_binary, "binary_compressed": _decode_compressed}
