@@ -1,7 +1,7 @@
 """The small HTTP server behind the dashboard and the calibration page.
 
 It listens on loopback. On any other address every request needs a token. Another site cannot drive it through
-the user's browser: `Host` must name this machine (against DNS rebinding), and `Origin` must be the page's own.
+the user's browser: `Host` must name this machine (against DNS rebinding) and `Origin` must be its own.
 """
 
 import fcntl
