@@ -131,7 +131,7 @@ class Finder:
 
 
 def blur(image: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    """A copy in which each box holds only a smooth blend of 4 x 3 mean colours, from which no detail returns."""
+    """A copy in which each box holds only a smooth blend of 4 x 3 mean colours."""
     result = image.copy()
     for left, top, right, bottom in np.clip(boxes.round(), 0, image.shape[1::-1] * 2).astype(int):
         if right > left and bottom > top:
