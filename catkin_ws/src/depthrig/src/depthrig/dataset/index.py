@@ -1,0 +1,92 @@
+"""frames.csv: a row for each frame in a drive's raw log.
+
+Rows are only appended while a drive is written. If a frame has several, the last one counts.
+"""
+
+import csv
+import io
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, get_args
+
+from isal import isal_zlib
+
+from depthrig.core.errors import DepthrigError
+from depthrig.formats.files import read_text
+from depthrig.formats.layout import SUFFIXES, city_slug
+
+INDEX_LIMIT_BYTES = 256 << 20
+PAIR = "pair"
+
+
+@dataclass(slots=True)
+class Row:
+    frame: int  # its number in the drive and in the raw log, from 1
+    stamp_ns: int  # the image's stamp, as recorded
+    city: str
+    status: str = PAIR  # or the reason why it has no pair
+    name: int | None = None  # what the pair's files are called: the stamp, or the next free nanosecond
+    withdrawn: int = 0
+    time_ns: int | None = None  # the best estimate of mid-exposure on the host's clock
+    segment: int | None = None  # counts up when a clock jumps or the LiDAR falls silent
+    lidar_offset_ms: float | None = None  # the middle of the window's points, less the exposure
+    labels: int | None = None
+    motion: str = ""  # how the points were moved to the exposure
+    window_ms: float | None = None
+    confidence: float | None = None
+    speed_mps: float | None = None
+    sharpness: float | None = None
+    brightness: float | None = None
+    clipped: float | None = None
+    latitude: float | None = None
+    longitude: float | None = None
+    image_crc32: int | None = None
+    depth_crc32: int | None = None
+    normal_crc32: int | None = None
+    boundary_crc32: int | None = None
+
+    def checksums(self) -> dict[str, int]:
+        """The CRC-32 of each file that this frame has, by kind."""
+        return {kind: crc for kind in SUFFIXES if (crc := getattr(self, f"{kind}_crc32")) is not None}
+
+
+COLUMNS = tuple(field.name for field in fields(Row))
+_TYPES = tuple((get_args(field.type) or (field.type,))[0] for field in fields(Row))
+_values: Callable[[Row], tuple[Any, ...]] = attrgetter(*COLUMNS)
+
+
+def checksum(content: bytes) -> int:
+    return isal_zlib.crc32(content)
+
+
+def format_rows(rows: Iterable[Row], *, header: bool = True) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows([COLUMNS] * header)
+    writer.writerows([round(v, 7) if isinstance(v, float) else v for v in _values(row)] for row in rows)
+    return text.getvalue()
+
+
+def read_rows(path: Path) -> list[Row]:
+    return parse_rows(read_text(path, INDEX_LIMIT_BYTES), path)
+
+
+def parse_rows(text: str, source: object) -> list[Row]:
+    """One row a frame, in order. A last line that was cut off is passed over."""
+    try:
+        names, *lines = csv.reader(io.StringIO(text[: text.rfind("\n") + 1]))
+        if tuple(names) != COLUMNS:
+            raise ValueError("its columns are not those of this format")
+        columns = [
+            column if kind is str else [kind(value) if value else None for value in column]
+            for kind, column in zip(_TYPES, zip(*filter(None, lines), strict=True), strict=False)
+        ]
+        rows = {row.frame: row for row in map(Row, *columns)} if columns else {}
+        for city in {row.city for row in rows.values()}:
+            if city != city_slug(city):
+                raise ValueError(f"{city!r} is not the name of a city's folder")
+        return [rows[frame] for frame in sorted(rows)]
+    except (ValueError, TypeError, csv.Error, DepthrigError) as error:
+        raise DepthrigError(f"{source} is damaged: {error}") from None
