@@ -1,4 +1,4 @@
-"""Where a Livox Horizon points: six stacked beams that sweep at 122.5 Hz while their centre circles at 10.3 Hz.
+"""Where a Livox Horizon points: six stacked beams sweep at 122.5 Hz while their centre circles at 10.3 Hz.
 
 The series is a fit, good to 0.05 degrees, to the table that Livox publishes for its own simulator.
 """

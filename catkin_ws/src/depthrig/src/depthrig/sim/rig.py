@@ -7,7 +7,7 @@ from depthrig.core.camera import Camera, Rig
 
 
 def default_rig(scale: float = 1.0) -> Rig:
-    """A rig like the report's: its 1280 x 960 lens, times `scale`, mounted a little askew beside the LiDAR."""
+    """A rig like the report's: its 1280 x 960 lens, times `scale`, a little askew beside the LiDAR."""
     focal, centre = 667.0 * scale, (np.array([639.77, 480.18]) + 0.5) * scale - 0.5
     matrix = np.array([[focal, 0, centre[0]], [0, focal, centre[1]], [0, 0, 1]])
     distortion = np.array([-0.1502, 0.0554, -0.0011, 0.0009, -0.0178])
