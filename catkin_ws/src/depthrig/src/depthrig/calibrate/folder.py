@@ -1,0 +1,123 @@
+"""Folders of captures. ACSC's layout is images/NAME.png with pcds/NAME.npy; one flat folder works too."""
+
+import os
+import re
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from depthrig.calibrate.board import Board
+from depthrig.calibrate.views import View, add_cloud, check_other_sizes, view_image
+from depthrig.core.camera import Camera, Rig
+from depthrig.core.errors import DepthrigError
+from depthrig.formats.files import read_bytes
+from depthrig.formats.pcd import CLOUD_SUFFIXES, read_cloud
+from depthrig.formats.png import IMAGE_LIMIT_BYTES, IMAGE_SUFFIXES, decode_image
+from depthrig.formats.rig import fit_rig
+
+MAX_FILES = 2000
+_THREADS = min(os.cpu_count() or 1, 8)
+
+
+@dataclass(frozen=True)
+class Capture:
+    image: Path
+    cloud: Path | None = None
+
+    def read_image(self) -> np.ndarray:
+        """Grey, as the sensor took it: a JPEG's note on which way is up is ignored."""
+        flags = cv2.IMREAD_GRAYSCALE | cv2.IMREAD_IGNORE_ORIENTATION
+        return decode_image(read_bytes(self.image, IMAGE_LIMIT_BYTES), flags, self.image.name)
+
+    def read_cloud(self) -> np.ndarray:
+        if self.cloud is None:
+            raise DepthrigError("no cloud has this image's name")
+        return read_cloud(self.cloud)
+
+
+def list_lens_captures(folder: Path) -> list[Capture]:
+    """The close views in lens/ if there are any, or else the folder's images."""
+    return [Capture(image) for image in _files(folder, ("lens", "images"), IMAGE_SUFFIXES)]
+
+
+def list_captures(folder: Path) -> list[Capture]:
+    """Each image with the cloud of its name. Failing that, the largest named like pose1_full for pose1."""
+    images = _files(folder, ("images",), IMAGE_SUFFIXES)
+    clouds = _files(folder, ("pcds", "pcd", "clouds"), CLOUD_SUFFIXES)
+    stems = {image.stem for image in images}
+    captures = []
+    for image in images:
+        same = [cloud for cloud in clouds if cloud.stem == image.stem]
+        longer = [c for c in clouds if c.stem not in stems and c.stem.rpartition("_")[0] == image.stem]
+        captures.append(Capture(image, max(same or longer, key=lambda c: c.stat().st_size, default=None)))
+    return captures
+
+
+def lens_file(folder: Path) -> Path:
+    """The lens that goes with the captures. ACSC's files cannot hold a fisheye, so camera.yaml may."""
+    for name in ("intrinsic", "camera.yaml"):
+        if (folder / name).exists():
+            return folder / name
+    raise DepthrigError(f"{folder} has no files 'intrinsic' and 'distortion'; give the lens with --camera")
+
+
+def _files(folder: Path, subfolders: tuple[str, ...], suffixes: tuple[str, ...]) -> list[Path]:
+    if not folder.is_dir():
+        raise DepthrigError(f"{folder} is not a folder")
+    for place in filter(Path.is_dir, [*(folder / name for name in subfolders), folder]):
+        files = [f for f in place.iterdir() if f.suffix.lower() in suffixes and not f.name.startswith(".")]
+        if len(files) > MAX_FILES:
+            raise DepthrigError(f"{place} holds {len(files)} files; the limit is {MAX_FILES}")
+        if files:
+            return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), file.name))
+    raise DepthrigError(f"no {', '.join(suffixes)} files are in {folder} or its {'/ or '.join(subfolders)}/")
+
+
+def read_lens_views(captures: list[Capture], board: Board) -> list[View]:
+    with ThreadPoolExecutor(_THREADS) as pool:
+        views = list(pool.map(lambda capture: _read_view(capture, board, None), captures))
+    _keep_usual_size(views)
+    return views
+
+
+def read_views(captures: list[Capture], camera: Camera, board: Board) -> tuple[list[View], Camera]:
+    """What both sensors saw in each capture, and the camera with the images' size."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        views = list(pool.map(lambda capture: _read_view(capture, board, camera), captures))
+    size = _keep_usual_size(views)
+    if size:
+        camera = fit_rig(Rig(camera, np.eye(4)), *size).camera
+    missed = [(v, c) for v, c in zip(views, captures, strict=True) if len(v.directions) and not v.pattern]
+    if len(missed) > sum(view.pattern is not None for view in views):
+        for view, capture in missed[:3]:
+            check_other_sizes(view, capture.read_cloud(), camera, board)
+    return views, camera
+
+
+def _read_view(capture: Capture, board: Board, camera: Camera | None) -> View:
+    try:
+        view = view_image(capture.image.name, capture.read_image(), board)
+    except (DepthrigError, OSError) as error:
+        return View(capture.image.name, fault=f"camera: {error}")
+    if camera and not view.fault:
+        try:
+            add_cloud(view, capture.read_cloud(), camera, board)
+        except (DepthrigError, OSError) as error:
+            view.fault = f"LiDAR: {error}"
+    return view
+
+
+def _keep_usual_size(views: list[View]) -> tuple[int, int] | None:
+    """The commonest size of image among those that show the board. Others are marked as odd."""
+    shown = [view for view in views if view.corners is not None]
+    if not shown:
+        return None
+    size = Counter(view.size for view in shown).most_common(1)[0][0]
+    for view in shown:
+        if view.size != size:
+            view.fault = "camera: the image is {}x{}, but the others are {}x{}".format(*view.size, *size)
+    return size
