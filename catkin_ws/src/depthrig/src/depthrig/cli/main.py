@@ -25,6 +25,7 @@ VERBS = {
     "export": "write a dataset or a drive in another format",
     "train": "train a depth network",
     "evaluate": "score a model or a folder of predictions",
+    "convert": "export a checkpoint for the inference node",
     "predict": "turn images into depth",
     "simulate": "make a simulated drive or calibration captures",
 }

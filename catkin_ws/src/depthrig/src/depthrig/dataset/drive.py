@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -49,7 +50,7 @@ class Drive:
 
     @classmethod
     def create(
-        cls, root: Path, name: str, *, city: str, geometry: str, simulated: bool, source: str
+        cls, root: Path, name: str, *, city: str, geometry: str, simulated: bool, source: str, **more: Any
     ) -> "Drive":
         """Start an empty drive. If the name is taken, a number is added to it."""
         if simulated and not all(Drive(folder).simulated for folder in drive_folders(root)):
@@ -62,9 +63,10 @@ class Drive:
             folder.mkdir(exist_ok=True)
             info = {"format_version": FORMAT_VERSION, "state": OPEN, "simulated": simulated, "source": source}
             info |= {"city": city, "geometry": geometry, "depth_units_per_m": DEPTH_UNITS_PER_M}
+            info |= {"uid": uuid.uuid4().hex}
             info |= {"rig": None, "view": None, "counts": count_frames(Counter(), {}, 0)}
             write_atomic(folder / "frames.csv", format_rows([]))
-            write_atomic(folder / "drive.json", json.dumps(info, indent=1))
+            write_atomic(folder / "drive.json", json.dumps(info | more, indent=1))
             sync(folder.parent)
         return cls(folder)
 

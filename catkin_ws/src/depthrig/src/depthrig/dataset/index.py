@@ -42,6 +42,8 @@ class Row:
     clipped: float | None = None
     latitude: float | None = None
     longitude: float | None = None
+    probe: str = ""  # 32 patch means in hexadecimal, which show a still camera
+    reflectors: str = ""  # pixel boxes of retro-reflective patches: "left top right bottom", repeated
     image_crc32: int | None = None
     depth_crc32: int | None = None
     normal_crc32: int | None = None

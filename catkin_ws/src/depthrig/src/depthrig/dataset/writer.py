@@ -60,11 +60,11 @@ class DriveWriter:
         """
         try:
             for kind, content in files.items():
-                _staged_path(self.drive, row, kind).write_bytes(content)
+                staged_path(self.drive, row, kind).write_bytes(content)
                 setattr(row, f"{kind}_crc32", checksum(content))
         except OSError:
             for kind in files:
-                _staged_path(self.drive, row, kind).unlink(missing_ok=True)
+                staged_path(self.drive, row, kind).unlink(missing_ok=True)
             raise
         with self._guard:
             self._staged.append((row, list(files)))
@@ -77,10 +77,7 @@ class DriveWriter:
             return
         drive = self.drive
         staged = [
-            path
-            for row, kinds in batch
-            for kind in kinds
-            if (path := _staged_path(drive, row, kind)).exists()
+            path for row, kinds in batch for kind in kinds if (path := staged_path(drive, row, kind)).exists()
         ]
         cities = {drive.root / row.city for row, kinds in batch if kinds}
         for path in [*staged, drive.folder / STAGING]:
@@ -96,7 +93,7 @@ class DriveWriter:
             for row, kinds in batch:
                 # The image comes last, so whoever sees it finds the labels too.
                 for kind in sorted(kinds, key="image".__eq__):
-                    if (path := _staged_path(drive, row, kind)) in staged:
+                    if (path := staged_path(drive, row, kind)) in staged:
                         path.replace(drive.path(row, kind))
         for folder in cities:
             sync(folder)
@@ -144,7 +141,7 @@ def recover(drive: Drive) -> list[Row]:
         left = {path.name for path in staging.iterdir()}
         for row in rows if left else ():
             for kind, crc in row.checksums().items():
-                path = _staged_path(drive, row, kind)
+                path = staged_path(drive, row, kind)
                 if path.name in left and checksum(path.read_bytes()) == crc:
                     _remove_unlisted(drive, row)
                     drive.path(row, kind).parent.mkdir(exist_ok=True)
@@ -169,7 +166,7 @@ def close_interrupted(root: Path) -> list[str]:
     return names
 
 
-def _staged_path(drive: Drive, row: Row, kind: str) -> Path:
+def staged_path(drive: Drive, row: Row, kind: str) -> Path:
     return drive.folder / STAGING / f"{row.frame}.{kind}"
 
 

@@ -154,10 +154,13 @@ def _offsets(times: np.ndarray, stamp_ns: int) -> np.ndarray | None:
     known = np.isfinite(values) & ((values != 0) | (np.nanmax(values) < SECOND_NS))
     if not known.any() or not (span := np.ptp(values[known])):
         return None
-    unit_ns = next((unit for unit in (1e9, 1e6, 1e3) if span * unit < 1.5 * SECOND_NS), 1.0)
-    if span * unit_ns > 10 * SECOND_NS:
-        raise MessageError("a cloud's per-point times span more than ten seconds")
-    first_ns = values[known].min() * unit_ns
+    first = values[known].min()
+    units = [unit for unit in (1e9, 1e6, 1e3, 1.0) if span * unit < 1.5 * SECOND_NS]
+    if not units:
+        raise MessageError("a cloud's per-point times span more than 1.5 s; publish it at 1 Hz or faster")
+    absolute = [unit for unit in units if abs(first * unit - stamp_ns) < min(SECOND_NS, stamp_ns / 2)]
+    unit_ns = (absolute or units)[0]
+    first_ns = first * unit_ns
     origin_ns = min(stamp_ns, 0, key=lambda origin: abs(first_ns - origin))
     origin = origin_ns if abs(first_ns - origin_ns) < SECOND_NS else first_ns
     return (np.where(known, values * unit_ns, first_ns) - origin).astype(np.int64)

@@ -39,7 +39,10 @@ CAMERA_FRAME, LIDAR_FRAME = "camera", "livox_frame"
 _LIVOX_POINT = (
     "uint32 offset_time\nfloat32 x\nfloat32 y\nfloat32 z\nuint8 reflectivity\nuint8 tag\nuint8 line"
 )
-_LIVOX_CLOUD = "std_msgs/Header header\nuint64 timebase\nuint32 point_num\nuint8 lidar_id\nuint8[3] rsvd\nCustomPoint[] points"
+_LIVOX_CLOUD = (
+    "std_msgs/Header header\nuint64 timebase\nuint32 point_num\n"
+    "uint8 lidar_id\nuint8[3] rsvd\nCustomPoint[] points"
+)
 
 
 class MessageError(DepthrigError):

@@ -1,0 +1,103 @@
+"""The windower: for each frame, the points taken in the 100 ms centred on its exposure."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from depthrig.core.scan import MILLISECOND_NS, SECOND_NS, Scan, join_scans
+from depthrig.pipeline.events import Break, Frame, Pairing, Unpaired
+
+HALF_WINDOW_NS = 50 * MILLISECOND_NS
+UNTIMED_REACH_NS = 75 * MILLISECOND_NS  # half a period, and room for jitter
+KEEP_NS = 3 * SECOND_NS
+WAIT_LIMIT = 15  # frames that may wait for a silent LiDAR
+
+
+@dataclass
+class _Waiting:
+    frame: Frame
+    after_jump: bool  # the camera's time went backwards at or before this frame
+    confirmed: bool = False  # a scan has arrived since, so no clock jumped in between
+
+
+class Windower:
+    """Gives exactly one Pairing or Unpaired for each frame, in order."""
+
+    def __init__(self) -> None:
+        self.segment = 0
+        self._scans: deque[tuple[int, int, Scan]] = deque()
+        self._waiting: deque[_Waiting] = deque()
+        self._last_frame_ns = 0
+
+    def add_frame(self, frame: Frame) -> Iterator[Pairing | Unpaired]:
+        jumped = frame.time_ns < self._last_frame_ns or any(
+            waiting.after_jump and not waiting.confirmed for waiting in self._waiting
+        )
+        self._last_frame_ns = frame.time_ns
+        self._waiting.append(_Waiting(frame, jumped))
+        if len(self._waiting) > WAIT_LIMIT:
+            yield self._give_up()
+
+    def add_scan(self, scan: Scan, start_ns: int, end_ns: int) -> Iterator[Pairing | Unpaired]:
+        """`scan` holds the usable points of a sweep that ran from `start_ns` to `end_ns`."""
+        self._scans.append((start_ns, end_ns, scan))
+        while end_ns - self._scans[0][1] > KEEP_NS:
+            self._scans.popleft()
+        for waiting in self._waiting:
+            waiting.confirmed = True
+        while self._waiting:
+            wait_ns = (
+                self._waiting[0].frame.time_ns + (0 if scan.offset_ns is None else HALF_WINDOW_NS) - end_ns
+            )
+            if 0 < wait_ns < SECOND_NS:
+                break
+            yield self._pair(self._waiting.popleft().frame)
+
+    def add_break(self, jump: Break) -> Iterator[Pairing | Unpaired]:
+        """End the segment. Frames that it does not cover wait for the next."""
+        slight = jump.reason == "clock_jump" and abs(jump.jump_ns) < 3 * HALF_WINDOW_NS
+        while self._waiting:
+            waiting = self._waiting[0]
+            outcome = self._pair(waiting.frame)
+            if not waiting.confirmed and (waiting.after_jump or isinstance(outcome, Unpaired)):
+                break
+            # After a slight jump, nothing shows which side of it the frame was stamped on.
+            yield Unpaired(waiting.frame, "clock_jump") if slight and not waiting.confirmed else outcome
+            self._waiting.popleft()
+        self._scans.clear()
+        self.segment += 1
+
+    def flush(self) -> Iterator[Pairing | Unpaired]:
+        while self._waiting:
+            yield self._give_up()
+
+    def _give_up(self) -> Pairing | Unpaired:
+        waiting = self._waiting.popleft()
+        if waiting.after_jump and not waiting.confirmed:
+            return Unpaired(waiting.frame, "clock_jump")
+        return self._pair(waiting.frame)
+
+    def _pair(self, frame: Frame) -> Pairing | Unpaired:
+        window = cut_window([*self._scans], frame.time_ns)
+        if window is None:
+            return Unpaired(frame, "no_lidar")
+        return Pairing(frame, window, self.segment) if len(window) else Unpaired(frame, "no_points")
+
+
+def cut_window(scans: list[tuple[int, int, Scan]], centre_ns: int) -> Scan | None:
+    """The points around a moment, stamped with it, from (start, end, scan) entries; None if there are none.
+
+    With no per-point time it is the nearest whole scan, with that scan's own stamp.
+    """
+    low, high = centre_ns - HALF_WINDOW_NS, centre_ns + HALF_WINDOW_NS
+    parts = [
+        scan.select((scan.offset_ns >= low - scan.stamp_ns) & (scan.offset_ns < high - scan.stamp_ns))
+        for start_ns, end_ns, scan in scans
+        if scan.offset_ns is not None and start_ns < high and end_ns >= low
+    ]
+    if parts:
+        return join_scans(parts, centre_ns)
+    untimed = [
+        s for _, _, s in scans if s.offset_ns is None and abs(s.stamp_ns - centre_ns) <= UNTIMED_REACH_NS
+    ]
+    return min(untimed, key=lambda scan: abs(scan.stamp_ns - centre_ns), default=None)
