@@ -136,7 +136,7 @@ def _reflectivity(points: np.ndarray) -> np.ndarray:
         if name in (points.dtype.names or ()):
             values = np.array(points[name])
             if values.dtype.kind == "f" and values.max(initial=0) <= 1 and (values % 1).any():
-                values = values * 255
+                values = values * 150  # a fraction, on Livox's scale for diffuse surfaces
             return values if values.dtype == np.uint8 else np.clip(values, 0, 255).astype(np.uint8)
     return np.zeros(len(points), np.uint8)
 

@@ -9,6 +9,7 @@ from depthrig.core.errors import DepthrigError
 FORMAT_VERSION = 1
 DRIVES = "drives"
 UNSORTED = "unsorted"
+NOT_MOUNTED = "DISK_NOT_MOUNTED"  # a file in a bare mount point, which the mounted disk hides
 CITY_LIMIT_BYTES = 100
 
 # The files of a pair, and how each one's name ends. Every pair has the first two.

@@ -27,7 +27,7 @@ class Pair:
 
 
 class Labeller:
-    """The rig is recorded in the drive once an image has shown that it fits; until then there are no pairs."""
+    """Records the rig in the drive once an image has shown that it fits; until then there are no pairs."""
 
     def __init__(self, drive: Drive, rig: Rig | None, geometry: str) -> None:
         self.problem = ""  # why the last frame could not be labelled

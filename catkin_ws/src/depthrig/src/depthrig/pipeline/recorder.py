@@ -101,7 +101,7 @@ class Recorder:
         return not self._inbox.closed
 
     def close(self, *, complete: bool = True) -> None:
-        """Finish everything that was submitted. A drive that is not `complete` is left open, to be resumed."""
+        """Finish all that was submitted. A drive that is not `complete` is left open, to be resumed."""
         self._complete = complete
         self._inbox.close()
         self.done.wait()
@@ -145,11 +145,9 @@ class Recorder:
         # Frames on their way through the pipeline are not drops yet.
         dropped = {why: n for why, n in counts["dropped"].items() if why != "unfinished" or state == "done"}
         minutes = self._free_bytes / per_minute if per_minute else None
-        drive = self.drive
-        return Status(
-            state, alarm, drive.id, self._city, drive.simulated, counts["pairs"], counts["frames"], dropped, rates,
-            self._free_bytes, minutes,
-        )  # fmt: skip
+        where = self.drive.id, self._city, self.drive.simulated
+        totals = counts["pairs"], counts["frames"], dropped
+        return Status(state, alarm, *where, *totals, rates, self._free_bytes, minutes)
 
     def _run(self, work: Callable[[], None], then: Callable[[], None]) -> None:
         """Start a thread. If it fails, the others wind down and `close` raises its error."""
