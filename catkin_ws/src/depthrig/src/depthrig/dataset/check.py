@@ -1,0 +1,227 @@
+"""Verifying a dataset: every file against its index, and every index against its drive.json."""
+
+import csv
+import os
+import struct
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+from tqdm import tqdm
+
+from depthrig.core.errors import DepthrigError
+from depthrig.core.projection import DEPTH_UNITS_PER_M
+from depthrig.core.view import GEOMETRIES, make_view
+from depthrig.dataset import quality
+from depthrig.dataset.drive import CLOSED, REBUILDING, BusyError, Drive
+from depthrig.dataset.frames import Frames, pair_view, settle
+from depthrig.dataset.index import PAIR, Row, checksum
+from depthrig.formats.layout import DRIVES, SUFFIXES, drive_folders
+from depthrig.formats.png import IMAGE_LIMIT_BYTES, decode_image
+from depthrig.formats.rawlog import log_files, read_log
+
+READERS = 4  # files in flight; a disk reaches its speed only with several
+BATCH = 64
+# Each kind's bit depth and colour type, as a PNG's header gives them.
+PIXELS = {"image": (8, 2), "depth": (16, 0), "normal": (8, 2), "boundary": (8, 0)}
+_HEADER = struct.Struct(">16xIIBB")
+
+
+@dataclass
+class Findings:
+    """`frames` holds the pairs of the drives that could be read. Each problem starts with a file's path."""
+
+    frames: Frames
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    busy: set[Drive] = field(default_factory=set)
+    bytes_read: int = 0
+
+
+def check(root: Path, *, decode: bool = False) -> Findings:
+    """Read everything once. `decode` also decodes each picture, for files that we did not write."""
+    if not drive_folders(root):
+        raise DepthrigError(f"{root} is not a dataset: it has no {DRIVES}/*/drive.json")
+    found = Findings(Frames.of({}))
+    found.notes += [f"drive {name} was interrupted; its last commit is now finished" for name in settle(root)]
+    # Listed before the indexes are read: a file that a running collector adds is in its index first.
+    unclaimed = _pair_files(root)
+    indexes = {}
+    for folder in sorted(path for path in (root / DRIVES).glob("[!.]*") if path.is_dir()):
+        try:
+            drive = Drive(folder)
+            indexes[drive] = _checked_rows(drive, found)
+        except (DepthrigError, OSError) as error:
+            found.problems.append(str(error) if str(folder) in str(error) else f"{folder}: {error}")
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            found.problems.append(f"{folder / 'drive.json'} is damaged: {error!r}")
+    every_index_read = len(indexes) == len(drive_folders(root))
+    found.frames = Frames.of(indexes)
+    claimed = _claims(found)
+    if every_index_read:
+        found.problems += [f"{root / name} is in no drive's index" for name in sorted(unclaimed - claimed)]
+    _read_everything(indexes, found, decode)
+    return found
+
+
+def write_scores(frames: Frames, path: Path) -> None:
+    """A CSV of every pair: its figures, a 0 or 1 for each fault, and whether it is used."""
+    faults = quality.faults(frames)
+    figures = ("labels", "speed_mps", "confidence", "sharpness", "brightness", "clipped")
+    flags = np.array([*faults.values(), ~np.any(list(faults.values()), axis=0)], int).T.tolist()
+    with path.open("w", newline="", encoding="utf-8") as file:
+        table = csv.writer(file)
+        table.writerow(
+            ["drive", "city", "name", *figures, *(name.replace(" ", "_") for name in faults), "good"]
+        )
+        for position, marks in enumerate(flags):
+            drive, row = frames[position]
+            table.writerow([drive.id, row.city, row.name, *(getattr(row, name) for name in figures), *marks])
+
+
+def _pair_files(root: Path) -> set[str]:
+    """Everything in the cities' folders that is named like a pair's file."""
+    cities = [
+        path
+        for path in root.glob("[!.]*")
+        if path.is_dir() and path.name != DRIVES and os.access(path, os.R_OK)
+    ]
+    endings = set(SUFFIXES.values())
+    return {
+        f"{city.name}/{entry.name}"
+        for city in cities
+        for entry in os.scandir(city)
+        if entry.name.lstrip("0123456789") in endings
+    }
+
+
+def _checked_rows(drive: Drive, found: Findings) -> list[Row]:
+    """A drive's rows, after checking them and its drive.json against each other."""
+    described = drive.folder / "drive.json"
+    try:
+        with drive.lock():
+            rows = drive.rows()
+    except BusyError:
+        found.notes.append(f"drive {drive.id} is being written, and was not checked")
+        found.busy.add(drive)
+        return drive.rows()
+    pairs = [row for row in rows if row.status == PAIR]
+    if drive.info["state"] == REBUILDING:
+        found.problems.append(f"{described}: `depthrig label` was interrupted; run it again")
+    elif drive.info["state"] != CLOSED:
+        found.notes.append(f"drive {drive.id} is unfinished; if it was an ingest, run that again")
+    if drive.info["counts"]["pairs"] != len(pairs):
+        found.problems.append(
+            f"{drive.index_path} has {len(pairs)} pairs; drive.json says {drive.info['counts']['pairs']}"
+        )
+    if drive.info["depth_units_per_m"] != DEPTH_UNITS_PER_M or not isinstance(drive.info["simulated"], bool):
+        raise DepthrigError(
+            f"{described} is damaged: depth_units_per_m or simulated is not as the format says"
+        )
+    if any(
+        None in (row.name, row.image_crc32, row.depth_crc32) or not 0 <= (row.name or 0) < 2**63
+        for row in pairs
+    ):
+        raise DepthrigError(f"{drive.index_path} is damaged: a pair lacks its name, its image or its depth")
+    rig = drive.rig
+    if rig is None and not pairs:
+        found.notes.append(
+            f"drive {drive.id} has no calibration and no pairs yet; run `depthrig label --rig`"
+        )
+        return rows
+    view = pair_view(drive)
+    expected = (
+        make_view(rig, drive.info["geometry"]) if rig and drive.info["geometry"] in GEOMETRIES else None
+    )
+    if not (expected and view.size == expected.size and np.allclose(view.matrix, expected.matrix, 0, 1e-3)):
+        found.problems.append(
+            f"{described}: the pairs' camera matrix does not follow from its rig and geometry"
+        )
+    return rows
+
+
+def _claims(found: Findings) -> set[str]:
+    """The files that the indexes list. One that is listed twice is a problem."""
+    rows = found.frames.rows
+    for (city, name), count in Counter((row.city, row.name) for row in rows).items():
+        if count > 1:
+            found.problems.append(
+                f"{found.frames.drives[0].root / city}/{name}.png is in the indexes {count} times"
+            )
+    return {f"{row.city}/{row.name}{SUFFIXES[kind]}" for row in rows for kind in row.checksums()}
+
+
+def _read_everything(indexes: dict[Drive, list[Row]], found: Findings, decode: bool) -> None:
+    with (
+        ThreadPoolExecutor(READERS) as pool,
+        tqdm(total=len(found.frames), unit="pair", disable=None, leave=False) as bar,
+    ):
+        for drive, rows in indexes.items():
+            if drive in found.busy:
+                continue
+            pairs = [row for row in rows if row.status == PAIR]
+            batches = [pairs[start : start + BATCH] for start in range(0, len(pairs), BATCH)]
+            for batch, (size, problems) in zip(
+                batches, pool.map(partial(_read_pairs, drive, decode), batches), strict=True
+            ):
+                found.bytes_read += size
+                found.problems += problems
+                bar.update(len(batch))
+            logs = log_files(drive.log_folder)
+            unlogged = {row.frame for row in pairs} if logs else set()
+            for path, (frames, problems) in zip(logs, pool.map(_read_log, logs), strict=True):
+                found.bytes_read += path.stat().st_size
+                found.problems += problems
+                unlogged -= frames
+            if unlogged:
+                found.notes.append(
+                    f"drive {drive.id}: {len(unlogged)} pairs are not in the raw log and cannot be relabelled"
+                )
+
+
+def _read_log(path: Path) -> tuple[set[int], list[str]]:
+    try:
+        return {message.frame for message in read_log([path])}, []
+    except (DepthrigError, OSError) as error:
+        return set(), [str(error)]
+
+
+def _read_pairs(drive: Drive, decode: bool, rows: list[Row]) -> tuple[int, list[str]]:
+    """The bytes read, and the problems. Paths are plain text here: `Path` would cost more than the reading."""
+    total, problems, root, size = 0, [], str(drive.root), pair_view(drive).size
+    for row in rows:
+        for kind, crc in row.checksums().items():
+            path = f"{root}/{row.city}/{row.name}{SUFFIXES[kind]}"
+            try:
+                with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+                    content = file.read(min(os.fstat(file.fileno()).st_size, IMAGE_LIMIT_BYTES))
+            except OSError as error:
+                missing = isinstance(error, FileNotFoundError)
+                problems.append(
+                    f"{path} is missing" if missing else f"{path} cannot be read: {error.strerror}"
+                )
+                continue
+            total += len(content)
+            if fault := _fault(content, crc, (*size, *PIXELS[kind]), decode):
+                problems.append(f"{path} {fault}")
+    return total, problems
+
+
+def _fault(content: bytes, crc: int, header: tuple[int, ...], decode: bool) -> str:
+    if checksum(content) != crc:
+        return "does not match its checksum in the index"
+    if (
+        not content.startswith(b"\x89PNG")
+        or _HEADER.unpack(content[: _HEADER.size].ljust(_HEADER.size)) != header
+    ):
+        return "is not a {}x{} PNG of {} bits and colour type {}".format(*header)
+    if decode:
+        try:
+            decode_image(content, cv2.IMREAD_UNCHANGED, "")
+        except DepthrigError:
+            return "cannot be decoded"
+    return ""

@@ -1,0 +1,1 @@
+"""Contributions: one tar that carries pairs from one dataset into another."""

@@ -1,0 +1,132 @@
+"""Adding a contribution to a dataset.
+
+It is unpacked and checked in a hidden folder. Each drive is then built with its files in `staging`, and enters
+the dataset by one rename; from then on `recover` can finish the job after a kill.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from depthrig.core.errors import DepthrigError
+from depthrig.dataset.check import check
+from depthrig.dataset.contribution.archive import DATASHEET, LICENCE, unpack
+from depthrig.dataset.drive import Drive, dataset_lock, flock, open_drives
+from depthrig.dataset.edit import place, set_withdrawn, take_names
+from depthrig.dataset.frames import settle
+from depthrig.dataset.index import PAIR, Row
+from depthrig.dataset.writer import STAGING, staged_path
+from depthrig.formats.files import sync
+from depthrig.formats.layout import DRIVES, drive_folders
+
+SCRATCH = ".merging"
+
+
+class Merged(NamedTuple):
+    added: int
+    present: int  # already in the dataset, and left as they were
+    renamed: int
+    withdrawn: int  # by their contributor, since an earlier contribution
+
+
+def merge(path: Path, root: Path) -> Merged:
+    with _scratch(root) as scratch:
+        unpack(path, scratch)
+        incoming = _verified(path, scratch)
+        settle(root)
+        with dataset_lock(root):
+            ours = [Drive(folder) for folder in drive_folders(root)]
+            if len({drive.simulated for drive in [*ours, *incoming]}) > 1:
+                raise DepthrigError(
+                    f"{path} and {root} would mix simulated and real drives; use another folder"
+                )
+            offered = {drive: [row for row in drive.rows() if row.status == PAIR] for drive in incoming}
+            new = {drive: _unseen(drive, rows, ours) for drive, rows in offered.items()}
+            withdrawn = sum(_pass_on_withdrawals(drive, ours) for drive in incoming)
+            renamed = _admit({drive: rows for drive, rows in new.items() if rows}, root)
+    added = sum(map(len, new.values()))
+    return Merged(added, sum(map(len, offered.values())) - added, renamed, withdrawn)
+
+
+@contextmanager
+def _scratch(root: Path) -> Iterator[Path]:
+    """An empty folder on the dataset's disk, for one merge at a time. It replaces what a killed one left."""
+    scratch = root / SCRATCH
+    (root / DRIVES).mkdir(parents=True, exist_ok=True)
+    with flock(root, wait=True):
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
+        try:
+            yield scratch
+        finally:
+            shutil.rmtree(scratch)
+
+
+def _verified(path: Path, scratch: Path) -> list[Drive]:
+    problems = check(scratch, decode=True).problems if drive_folders(scratch) else ["it holds no drive"]
+    if problems:
+        named = "; ".join(problem.replace(f"{scratch}/", "") for problem in problems[:10])
+        raise DepthrigError(f"{path} is refused, with {len(problems)} problem(s): {named}")
+    drives = open_drives(scratch)
+    for drive in drives:
+        match drive.info:
+            case {"uid": str(), "contribution": {"withdrawn_frames": list(frames)}} if all(
+                isinstance(frame, int) for frame in frames
+            ):
+                continue
+        raise DepthrigError(f"{path}: drive {drive.id} was not written by `depthrig pack`")
+    if len({drive.info["uid"] for drive in drives}) < len(drives):
+        raise DepthrigError(f"{path} holds one drive twice")
+    return drives
+
+
+def _copies(drive: Drive, ours: list[Drive]) -> list[Drive]:
+    return [other for other in ours if other.info.get("uid") == drive.info["uid"]]
+
+
+def _unseen(drive: Drive, rows: list[Row], ours: list[Drive]) -> list[Row]:
+    seen = {row.frame for other in _copies(drive, ours) for row in other.rows()}
+    return [row for row in rows if row.frame not in seen]
+
+
+def _pass_on_withdrawals(drive: Drive, ours: list[Drive]) -> int:
+    frames = set(drive.info["contribution"]["withdrawn_frames"])
+    earlier = [other for other in _copies(drive, ours) if frames and "contribution" in other.info]
+    return sum(set_withdrawn(other, lambda row: row.frame in frames, True) for other in earlier)
+
+
+def _admit(new: dict[Drive, list[Row]], root: Path) -> int:
+    """Move unpacked drives' pairs into the dataset. Returns how many had to take another name."""
+    for drive, rows in new.items():
+        (drive.folder / STAGING).mkdir()
+        for row in rows:
+            for kind in row.checksums():
+                drive.path(row, kind).rename(staged_path(drive, row, kind))
+            if (root / row.city).is_file():
+                raise DepthrigError(f"{root / row.city} is a file, where the city's folder must go")
+        for paper in LICENCE, DATASHEET:
+            shutil.copyfile(drive.root / paper, drive.folder / paper)
+    pairs = [row for rows in new.values() for row in rows]
+    before = [row.name for row in pairs]
+    take_names(root, pairs)
+    with ExitStack() as locks:
+        for drive, rows in new.items():
+            locks.enter_context(drive.lock())
+            drive.save_rows(rows)
+        if new:
+            os.sync()
+        folders = [drive.folder.rename(_free_folder(root, drive.id)) for drive in new]
+        sync(root / DRIVES)
+        for folder, rows in zip(folders, new.values(), strict=True):
+            place(Drive(folder), rows)
+            (folder / STAGING).rmdir()
+    return sum(row.name != name for row, name in zip(pairs, before, strict=True))
+
+
+def _free_folder(root: Path, name: str) -> Path:
+    folders = (root / DRIVES / (name if number == 1 else f"{name}-{number}") for number in count(1))
+    return next(folder for folder in folders if not folder.exists())
