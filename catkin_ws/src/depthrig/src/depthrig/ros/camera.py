@@ -1,0 +1,78 @@
+"""The camera node."""
+
+import contextlib
+from pathlib import Path
+
+import numpy as np
+import rospy
+from cv_bridge import CvBridge
+from sensor_msgs.msg import CameraInfo, Image
+from std_msgs.msg import Header
+
+from depthrig.core.camera import Camera
+from depthrig.core.errors import DepthrigError
+from depthrig.core.scan import SECOND_NS
+from depthrig.formats import messages
+from depthrig.formats.rig import load_camera
+from depthrig.ros.health import HealthReporter
+from depthrig.ros.simulation import Simulation, street_loop
+from depthrig.sensors.camera.driver import CameraDriver
+from depthrig.sensors.camera.kernel import Kernel
+from depthrig.sensors.camera.model import CameraSettings
+from depthrig.sim.devices.cameras import SimulatedLeopard
+from depthrig.sim.devices.kernel import SimulatedKernel
+
+
+def main() -> None:
+    rospy.init_node("camera")
+    images = rospy.Publisher(messages.TOPICS[messages.IMAGE], Image, queue_size=30)
+    infos = rospy.Publisher("/camera/camera_info", CameraInfo, queue_size=30)
+    lens, kernel, simulation = _lens(), Kernel(), None
+    if rospy.get_param("~simulate", False):
+        kernel = stand_in = SimulatedKernel(SimulatedLeopard(street_loop()))
+        simulation = Simulation("camera", stand_in.fault)
+    try:
+        driver = CameraDriver(_settings(lens), kernel)
+    except (DepthrigError, ValueError) as error:
+        raise SystemExit(f"camera: {error}") from None
+    bridge, reporter = CvBridge(), HealthReporter("camera")
+    with contextlib.closing(driver), contextlib.suppress(rospy.ROSException):
+        while not rospy.is_shutdown():
+            if simulation:
+                simulation.poll()
+            if frame := driver.read():
+                image = bridge.cv2_to_imgmsg(frame.picture.pixels, frame.picture.encoding)
+                image.header = Header(
+                    0, rospy.Time(*divmod(frame.stamp_ns, SECOND_NS)), messages.CAMERA_FRAME
+                )
+                images.publish(image)
+                infos.publish(camera_info(image, lens))
+            reporter.poll(driver.health)
+
+
+def camera_info(image: Image, lens: Camera | None) -> CameraInfo:
+    """With no calibration for images of this size the matrices stay zero, which is ROS's sign for that."""
+    info = CameraInfo(header=image.header, width=image.width, height=image.height)
+    if lens and lens.size in ((0, 0), (image.width, image.height)):
+        info.distortion_model, info.D = lens.model, lens.distortion.tolist()
+        info.K, info.R = lens.matrix.ravel().tolist(), np.eye(3).ravel().tolist()
+        info.P = (lens.matrix @ np.eye(3, 4)).ravel().tolist()
+    return info
+
+
+def _lens() -> Camera | None:
+    """The collector is the one to complain about the calibration. Images flow with or without it."""
+    with contextlib.suppress(DepthrigError, OSError):
+        if rig := rospy.get_param("~rig", ""):
+            return load_camera(Path(rig))
+    return None
+
+
+def _settings(lens: Camera | None) -> CameraSettings:
+    usual = CameraSettings()
+    return CameraSettings(
+        str(rospy.get_param("~device", usual.device)),
+        lens.size if lens and lens.width else usual.size,
+        float(rospy.get_param("~max_exposure_ms", usual.max_exposure_ms)),
+        float(rospy.get_param("~latency_ms", usual.latency_ms)),
+    )

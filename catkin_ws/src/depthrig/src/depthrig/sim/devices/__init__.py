@@ -1,0 +1,1 @@
+"""Stand-ins for the two sensors, at the lowest boundary: UDP for the LiDAR, system calls for the camera."""
