@@ -1,23 +1,27 @@
 """Folders of captures. ACSC's layout is images/NAME.png with pcds/NAME.npy; one flat folder works too."""
 
+import io
 import os
 import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 
 from depthrig.calibrate.board import Board
+from depthrig.calibrate.results import save_result
 from depthrig.calibrate.views import View, add_cloud, check_other_sizes, view_image
 from depthrig.core.camera import Camera, Rig
 from depthrig.core.errors import DepthrigError
-from depthrig.formats.files import read_bytes
+from depthrig.formats.files import read_bytes, write_atomic
 from depthrig.formats.pcd import CLOUD_SUFFIXES, read_cloud
-from depthrig.formats.png import IMAGE_LIMIT_BYTES, IMAGE_SUFFIXES, decode_image
+from depthrig.formats.png import IMAGE_LIMIT_BYTES, IMAGE_SUFFIXES, decode_image, encode_png
 from depthrig.formats.rig import fit_rig
+from depthrig.formats.rig_exchange import save_acsc_camera
 
 MAX_FILES = 2000
 _THREADS = min(os.cpu_count() or 1, 8)
@@ -63,6 +67,25 @@ def lens_file(folder: Path) -> Path:
         if (folder / name).exists():
             return folder / name
     raise DepthrigError(f"{folder} has no files 'intrinsic' and 'distortion'; give the lens with --camera")
+
+
+def save_capture(folder: Path, name: str, image: np.ndarray, cloud: np.ndarray | None) -> None:
+    """Add a view to a folder that the commands can solve again. With no cloud, it is a view for the lens."""
+    files = {Path("lens" if cloud is None else "images", f"{name}.png"): encode_png(image)}
+    if cloud is not None:
+        table = io.BytesIO()
+        np.save(table, cloud)
+        files[Path("pcds", f"{name}.npy")] = table.getvalue()
+    for path, content in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        write_atomic(folder / path, content)
+
+
+def save_lens(folder: Path, camera: Camera, **evidence: Any) -> None:
+    """Put the lens where `lens_file` finds it."""
+    save_result(folder / "camera.yaml", camera, **evidence)
+    if camera.model != "equidistant":
+        save_acsc_camera(folder, camera)
 
 
 def _files(folder: Path, subfolders: tuple[str, ...], suffixes: tuple[str, ...]) -> list[Path]:

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from depthrig.calibrate.folder import save_capture
 from depthrig.core.camera import Rig
 from depthrig.core.errors import DepthrigError
 from depthrig.core.transforms import rigid
-from depthrig.formats.png import encode_png
 from depthrig.formats.rig import save_rig
 from depthrig.formats.rig_exchange import save_acsc_camera
 from depthrig.sim import horizon_pattern
@@ -110,14 +110,11 @@ def write_captures(
     if out.exists() and any(out.iterdir()):
         raise DepthrigError(f"{out} is not empty; simulated captures need a folder of their own")
     rig = default_rig()
-    for folder in ("images", "pcds", "lens"):
-        (out / folder).mkdir(parents=True)
     for index, (image, cloud) in enumerate(captures(rig, seed, views, held, faults)):
-        (out / "images" / f"{index:06}.png").write_bytes(encode_png(image))
-        np.save(out / "pcds" / f"{index:06}.npy", cloud)
+        save_capture(out, f"{index:06}", image, cloud)
     rng = np.random.default_rng([seed, 1])
     for index, pose in enumerate(near_poses(rng, views)):
-        (out / "lens" / f"{index:06}.png").write_bytes(encode_png(BoardScene(pose, True).image(rig, rng)))
+        save_capture(out, f"{index:06}", BoardScene(pose, True).image(rig, rng), None)
     save_acsc_camera(out, rig.camera)
     save_rig(out / "truth.yaml", rig, simulated=True)
     return rig
