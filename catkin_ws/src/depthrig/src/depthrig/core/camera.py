@@ -1,6 +1,7 @@
 """The camera model. Axes: x right, y down, z forward. Pixel centres are integers."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -77,6 +78,7 @@ def pinhole(width: int, height: int, fx: float, fy: float, cx: float, cy: float)
 class Rig:
     camera: Camera
     camera_from_lidar: np.ndarray
+    evidence: dict[str, Any] = field(default_factory=dict)  # the calibration's figures, if its file had them
 
     def with_size(self, width: int, height: int) -> "Rig":
         return replace(self, camera=replace(self.camera, width=width, height=height))

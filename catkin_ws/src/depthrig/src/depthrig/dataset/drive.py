@@ -76,7 +76,8 @@ class Drive:
 
     @property
     def rig(self) -> Rig | None:
-        return self.info["rig"] and rig_from_dict(self.info["rig"], self.folder / "drive.json")
+        rig, evidence = self.info["rig"], {"evidence": self.info.get("calibration")}
+        return rig and rig_from_dict(rig | evidence, self.folder / "drive.json")
 
     @property
     def view(self) -> Camera | None:
@@ -89,6 +90,7 @@ class Drive:
         view = make_view(rig, geometry)
         described = {"width": view.width, "height": view.height, "camera_matrix": view.matrix.tolist()}
         self.info.update(geometry=geometry, rig=rig_to_dict(rig), view=described)
+        self.info["calibration"] = rig.evidence
         return view
 
     def rows(self) -> list[Row]:
@@ -117,7 +119,7 @@ class Drive:
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Be the drive's only writer, or raise BusyError. The lock ends with the process."""
-        with _flock(self.folder, wait=False):
+        with flock(self.folder, wait=False):
             self.reload()
             yield
 
@@ -153,12 +155,12 @@ def open_drives(root: Path, only: str | None = None) -> list[Drive]:
 @contextmanager
 def dataset_lock(root: Path) -> Iterator[None]:
     """Held, briefly, by whoever takes a free name in the dataset. Waits for its turn."""
-    with _flock(root / DRIVES, wait=True):
+    with flock(root / DRIVES, wait=True):
         yield
 
 
 @contextmanager
-def _flock(folder: Path, *, wait: bool) -> Iterator[None]:
+def flock(folder: Path, *, wait: bool) -> Iterator[None]:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         try:

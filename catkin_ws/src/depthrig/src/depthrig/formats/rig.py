@@ -1,6 +1,8 @@
 """rig.yaml, camera_info files and ACSC's folders, and the checks that every calibration must pass."""
 
 import re
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +68,21 @@ def rig_from_dict(document: dict[str, Any], source: object) -> Rig:
     camera = camera_from_dict(document, source)
     if "camera_from_lidar" not in document:
         raise DepthrigError(f"{source} has no camera_from_lidar; run 'depthrig calibrate extrinsics'")
-    return make_rig(camera, document["camera_from_lidar"], source)
+    rig = make_rig(camera, document["camera_from_lidar"], source)
+    return replace(rig, evidence=_figures(document.get("evidence")))
+
+
+def _figures(evidence: Any, depth: int = 3) -> dict[str, Any]:
+    """The numbers and words of a rig's evidence, as plain JSON of a bounded size."""
+    figures: dict[str, Any] = {}
+    for key, value in islice(evidence.items(), 32) if isinstance(evidence, dict) and depth else ():
+        if isinstance(value, dict):
+            figures[str(key)] = _figures(value, depth - 1)
+        elif isinstance(value, list):
+            figures[str(key)] = [item for item in value[:32] if isinstance(item, int | float)]
+        elif isinstance(value, int | float | str):
+            figures[str(key)] = value
+    return figures
 
 
 def camera_from_dict(document: dict[str, Any], source: object) -> Camera:

@@ -121,6 +121,10 @@ class Recorder:
         self._cities.append((self._intake.frames + 1, self._city))
 
     @property
+    def failed(self) -> bool:
+        return self._failure is not None
+
+    @property
     def latest_pair(self) -> Pair | None:
         return self._labeller.latest
 

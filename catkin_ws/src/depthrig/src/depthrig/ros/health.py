@@ -1,37 +1,30 @@
-"""Puts a driver's health on /diagnostics once a second, and in the log when it changes."""
+"""The container's health check: exits 0 if the collector is reporting and has no alarm."""
 
+import sys
 import time
-from collections.abc import Callable
 
+import rosgraph
 import rospy
-from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 
-from depthrig.sensors.health import Health, Level
+COLLECTOR = "depthrig: collector"
+WAIT_S = 5.0
 
-_EVERY_S = 1.0
 
-
-class HealthReporter:
-    """Polled from the driver's loop, since rospy's timers stop when the host's clock steps back."""
-
-    def __init__(self, name: str) -> None:
-        self._name, self._said = name, ""
-        self._due = time.monotonic() + _EVERY_S
-        self._publisher = rospy.Publisher("/diagnostics", DiagnosticArray, queue_size=5)
-
-    def poll(self, check: Callable[[], Health]) -> None:
-        if time.monotonic() < self._due or rospy.is_shutdown():
-            return
-        self._due, health = time.monotonic() + _EVERY_S, check()
-        values = [KeyValue(key, str(value)) for key, value in health.values.items()]
-        message = DiagnosticArray(
-            status=[DiagnosticStatus(health.level, self._name, health.message, "", values)]
-        )
-        message.header.stamp = rospy.Time.now()
-        self._publisher.publish(message)
-        if health.message != self._said:
-            log = {Level.OK: rospy.loginfo, Level.WARN: rospy.logwarn, Level.ERROR: rospy.logerr}[
-                health.level
-            ]
-            log("%s: %s", self._name, health.message)
-            self._said = health.message
+def main() -> None:
+    if not rosgraph.is_master_online():
+        sys.exit("the ROS master does not answer")
+    reports: list[DiagnosticStatus] = []
+    rospy.init_node("health", anonymous=True, disable_rosout=True)
+    rospy.Subscriber(
+        "/diagnostics",
+        DiagnosticArray,
+        lambda array: reports.extend(s for s in array.status if s.name == COLLECTOR),
+    )
+    deadline = time.monotonic() + WAIT_S
+    while not reports and time.monotonic() < deadline:
+        time.sleep(0.1)
+    if not reports:
+        sys.exit("the collector is not reporting")
+    print(reports[0].message)
+    sys.exit(reports[0].level != DiagnosticStatus.OK)

@@ -77,6 +77,15 @@ class Bag:
                     ):
                         yield connection.topic, arrival_ns, data
 
+    def arrivals(self, name: str) -> list[int]:
+        """When each message of a ROS 1 bag's topic arrived, from the bag's index alone."""
+        if not self._is_ros1:
+            raise DepthrigError(f"{self.path} is not a ROS 1 bag; read it with 'depthrig ingest'")
+        with rosbag1.Reader(self.path) as bag:
+            return sorted(
+                entry.time for c in bag.connections if c.topic == name for entry in bag.indexes[c.id]
+            )
+
     def _reader(self) -> rosbag1.Reader | rosbag2.Reader:
         return rosbag1.Reader(self.path) if self._is_ros1 else rosbag2.Reader(self.path)
 
