@@ -1,21 +1,33 @@
-"""The labels made while driving."""
+"""The labels made while driving: one window of points, each moved to the moment of the exposure."""
 
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
 
 from depthrig.core.camera import Camera, Rig
 from depthrig.core.projection import render_depth
-from depthrig.core.scan import Imu, Scan
+from depthrig.core.scan import MILLISECOND_NS, SECOND_NS, Imu, Scan
+from depthrig.core.transforms import invert
+from depthrig.labels.movers import Mover, carry, find_movers
+from depthrig.labels.occlusion import ONE_SWEEP, visible
+from depthrig.labels.odometry import CONFIDENT, Odometry
+from depthrig.labels.sweep import FREE, Sweep, straighten, view_reach
+from depthrig.labels.trajectory import TICKS
+
+HALF_WINDOW_S = 0.05
+_SHORT_HALF_WINDOW_S = 0.025
+_STILL_M, _STILL_RAD = 0.02, 7e-4  # less motion than this in half a window is left alone
+_WAITING_SCANS = 150
 
 
 @dataclass(frozen=True, eq=False)
 class Label:
     depth: np.ndarray  # uint16, in the view
-    motion: str  # how the points were moved to the exposure
+    motion: str  # how the points were moved to the exposure: "lidar+gyro", "lidar", "gyro" or "none"
     window_ms: float
-    confidence: float | None = None
-    speed_mps: float | None = None
+    confidence: float | None = None  # in the odometry, from 0 to 1
+    speed_mps: float | None = None  # None when the odometry is weak
 
 
 class FirstPass:
@@ -23,10 +35,77 @@ class FirstPass:
 
     def __init__(self, rig: Rig, view: Camera) -> None:
         self._rig, self._view = rig, view
+        self._odometry = Odometry(rig.camera_from_lidar, view)
+        self._scans: deque[Scan] = deque(maxlen=_WAITING_SCANS)
+        self._movers: list[Mover] = []
 
-    def add_scan(self, scan: Scan) -> None: ...
+    def add_scan(self, scan: Scan) -> None:
+        self._scans.append(scan)
+        while scan.stamp_ns - self._scans[0].stamp_ns > 2 * SECOND_NS:
+            self._scans.popleft()
 
-    def add_imu(self, imu: Imu) -> None: ...
+    def add_imu(self, imu: Imu) -> None:
+        self._odometry.add_imu(imu)
 
     def label(self, window: Scan, exposure_ns: int) -> Label:
-        return Label(render_depth(self._view, self._rig.camera_from_lidar, window.xyz), "none", 100.0)
+        """Scans are tracked only now, and only as far as the window, so the order of arrival does not matter."""
+        odometry, last_ns = self._odometry, max(window.span_ns[1], window.stamp_ns)
+        while self._scans and (self._scans[0].stamp_ns <= last_ns or len(odometry.sweeps) < 2):
+            odometry.add_scan(self._scans.popleft())
+            odometry.forget(keep=4)
+        sweeps, time = odometry.sweeps, odometry.seconds(exposure_ns)
+        movers = []
+        if len(sweeps) > 1 and sweeps[-1].confidence >= CONFIDENT:
+            movers = _movers_between(sweeps[-2], sweeps[-1], odometry.down)
+        self._movers, earlier = movers, [mover for mover in self._movers if abs(time - mover.time) < 0.25]
+        return label_window(odometry, self._rig, self._view, window, exposure_ns, movers + earlier)
+
+
+def _movers_between(before: Sweep, sweep: Sweep, down: np.ndarray) -> list[Mover]:
+    """What comes closer enters space that was empty; what draws away leaves empty space behind."""
+    coming = find_movers(sweep, before.judge(sweep) == FREE, [before], down)
+    return coming + find_movers(before, sweep.judge(before) == FREE, [sweep], down, coming)
+
+
+def label_window(
+    odometry: Odometry, rig: Rig, view: Camera, window: Scan, exposure_ns: int, movers: list[Mover]
+) -> Label:
+    """Correct for as much of the motion as is known. If some is not, keep only points near the exposure."""
+    time = odometry.seconds(exposure_ns)
+    delay_ns = window.stamp_ns - exposure_ns
+    offsets_ns = np.zeros(len(window), np.int64) if window.offset_ns is None else window.offset_ns
+    times = (offsets_ns + delay_ns).astype(np.float32) / np.float32(SECOND_NS)
+    motion, confidence, speed_mps, half_s = "none", None, None, HALF_WINDOW_S
+    poses = np.tile(np.eye(4), (TICKS, 1, 1))
+    if sweep := odometry.sweep_at(time):
+        trajectory, confidence, gyro = (
+            odometry.trajectory,
+            round(sweep.confidence, 2),
+            odometry.has_gyro(sweep),
+        )
+        pose = trajectory.pose(time)
+        estimate = invert(pose) @ trajectory.poses(time + _TICK_TIMES)
+        change = np.abs(estimate - poses).max(axis=0)
+        moving = change[:3, 3].max() > _STILL_M or change[:3, :3].max() > _STILL_RAD
+        if sweep.confidence >= CONFIDENT:
+            motion = "lidar+gyro" if gyro else "lidar"
+            speed_mps = round(float(np.linalg.norm(trajectory.velocity(sweep.number))), 2)
+            poses = estimate if moving else poses
+        elif moving:
+            half_s = _SHORT_HALF_WINDOW_S
+            if gyro:
+                motion, poses[:, :3, :3] = "gyro", estimate[:, :3, :3]
+    source = np.ascontiguousarray(window.xyz, np.float32)
+    xyz = straighten(source, times, poses @ rig.camera_from_lidar, -HALF_WINDOW_S, HALF_WINDOW_S)
+    if speed_mps is not None:
+        carry(xyz, times, pose, time, movers)
+    keep = visible(xyz, view_reach(view), ONE_SWEEP)
+    if window.offset_ns is None:
+        half_s = HALF_WINDOW_S
+    elif half_s < HALF_WINDOW_S:
+        keep &= np.abs(times) <= half_s
+    depth = render_depth(view, np.eye(4), xyz.take(np.flatnonzero(keep), axis=0))
+    return Label(depth, motion, 2 * half_s * SECOND_NS / MILLISECOND_NS, confidence, speed_mps)
+
+
+_TICK_TIMES = np.linspace(-HALF_WINDOW_S, HALF_WINDOW_S, TICKS)
