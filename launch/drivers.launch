@@ -19,8 +19,8 @@
     <param name="rig" type="str" value="$(dirname)/simulated_rig.yaml" if="$(arg simulate)"/>
     <param name="rig" type="str" value="$(arg rig)" unless="$(arg simulate)"/>
     <param name="device" type="str" value="$(arg camera)" unless="$(arg simulate)"/>
-    <param name="max_exposure_ms" type="double" value="$(arg max_exposure_ms)"/>
-    <param name="latency_ms" type="double" value="$(arg camera_latency_ms)"/>
+    <param name="max_exposure_ms" type="str" value="$(arg max_exposure_ms)"/>
+    <param name="latency_ms" type="str" value="$(arg camera_latency_ms)"/>
     <param name="faults" type="str" value="$(arg faults)"/>
   </node>
 

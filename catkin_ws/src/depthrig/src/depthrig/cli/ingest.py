@@ -14,12 +14,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "source",
         type=Path,
         metavar="SOURCE",
-        help="a ROS 1 or ROS 2 bag, an MCAP file, a KITTI raw drive or one of the report's city folders",
+        help="a ROS 1 or ROS 2 bag, an MCAP file, an LVX file, a packet capture, a KITTI raw drive "
+        "or one of the report's city folders",
     )
     parser.add_argument("--city", default="", metavar="NAME", help="default: unsorted")
     parser.add_argument("--out", type=Path, default=Path("data"), metavar="DATA", help="default: data")
     parser.add_argument("--rig", type=Path, help="a rig.yaml or an ACSC folder; KITTI brings its own")
     parser.add_argument("--geometry", choices=("paper", "full"), default="paper", help="default: paper")
+    parser.add_argument("--images", type=Path, metavar="FOLDER", help="for LVX and captures; named by time")
+    parser.add_argument(
+        "--lidar-start", metavar="TIME", help="for an unsynchronised LVX: its first point's Unix time"
+    )
     for role in ROLES:
         parser.add_argument(f"--{role}-topic", metavar="TOPIC", help="needed only if there are several")
 
@@ -34,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
 
     city, rig = city_slug(args.city), args.rig and load_rig(args.rig)
     topics = {role: getattr(args, f"{role}_topic") for role in ROLES}
-    for source in open_sources(args.source, topics, _ask):
+    for source in open_sources(args.source, topics, _ask, args.images, args.lidar_start):
         with tqdm(total=source.count, unit="frame", desc=source.name, leave=False, disable=None) as bar:
             drive = ingest(source, args.out, city, rig, args.geometry, bar.update)
         print(f"{summary(drive.info['counts'])} in {args.out / city} (drive {drive.id})")

@@ -15,7 +15,7 @@ from depthrig.formats.layout import drive_folders
 from depthrig.formats.rawlog import log_files, read_log
 from depthrig.formats.rig import fit_rig, rig_to_dict
 from depthrig.pipeline.recorder import Options, Recorder
-from depthrig.pipeline.sources import bags, folders
+from depthrig.pipeline.sources import bags, folders, livox
 from depthrig.pipeline.sources.source import Source
 
 
@@ -23,10 +23,20 @@ def drive_name(start_ns: int) -> str:
     return f"{datetime.fromtimestamp(start_ns // SECOND_NS, UTC):%Y%m%dT%H%M%SZ}"
 
 
-def open_sources(path: Path, topics: dict[str, str | None], choose: bags.Choose) -> list[Source]:
+def open_sources(
+    path: Path,
+    topics: dict[str, str | None],
+    choose: bags.Choose,
+    images: Path | None = None,
+    lidar_start: str | None = None,
+) -> list[Source]:
     """The recordings at a path: one, unless it is a folder of several KITTI drives."""
     if not path.exists():
         raise DepthrigError(f"{path} does not exist")
+    if path.suffix.lower() in livox.SUFFIXES:
+        return [livox.open_livox(path, images, lidar_start)]
+    if images or lidar_start:
+        raise DepthrigError(f"--images and --lidar-start go with an LVX file or a capture, not with {path}")
     if (
         path.name.lower().endswith((".bag", ".bag.active", ".mcap", ".db3"))
         or (path / "metadata.yaml").exists()
@@ -37,7 +47,8 @@ def open_sources(path: Path, topics: dict[str, str | None], choose: bags.Choose)
     if path.is_dir() and folders.report_shots(path):
         return [folders.open_report_folder(path)]
     raise DepthrigError(
-        f"{path} is not a bag, an MCAP file, a KITTI raw drive or one of the report's city folders"
+        f"{path} is not a bag, an MCAP file, an LVX file, a packet capture, a KITTI raw drive "
+        "or one of the report's city folders"
     )
 
 

@@ -1,7 +1,7 @@
 """The camera node."""
 
 import contextlib
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 import rospy
@@ -13,12 +13,12 @@ from depthrig.core.camera import Camera
 from depthrig.core.errors import DepthrigError
 from depthrig.core.scan import SECOND_NS
 from depthrig.formats import messages
-from depthrig.formats.rig import load_camera
-from depthrig.ros.health import HealthReporter
+from depthrig.ros.driver_health import HealthReporter
+from depthrig.ros.node import path_param, text_param
 from depthrig.ros.simulation import Simulation, street_loop
 from depthrig.sensors.camera.driver import CameraDriver
 from depthrig.sensors.camera.kernel import Kernel
-from depthrig.sensors.camera.model import CameraSettings
+from depthrig.sensors.camera.model import CameraSettings, lens_of, settings_for
 from depthrig.sim.devices.cameras import SimulatedLeopard
 from depthrig.sim.devices.kernel import SimulatedKernel
 
@@ -27,14 +27,11 @@ def main() -> None:
     rospy.init_node("camera")
     images = rospy.Publisher(messages.TOPICS[messages.IMAGE], Image, queue_size=30)
     infos = rospy.Publisher("/camera/camera_info", CameraInfo, queue_size=30)
-    lens, kernel, simulation = _lens(), Kernel(), None
+    lens, kernel, simulation = lens_of(path_param("rig")), Kernel(), None
     if rospy.get_param("~simulate", False):
         kernel = stand_in = SimulatedKernel(SimulatedLeopard(street_loop()))
         simulation = Simulation("camera", stand_in.fault)
-    try:
-        driver = CameraDriver(_settings(lens), kernel)
-    except (DepthrigError, ValueError) as error:
-        raise SystemExit(f"camera: {error}") from None
+    driver = CameraDriver(_settings(lens), kernel)
     bridge, reporter = CvBridge(), HealthReporter("camera")
     with contextlib.closing(driver), contextlib.suppress(rospy.ROSException):
         while not rospy.is_shutdown():
@@ -60,19 +57,15 @@ def camera_info(image: Image, lens: Camera | None) -> CameraInfo:
     return info
 
 
-def _lens() -> Camera | None:
-    """The collector is the one to complain about the calibration. Images flow with or without it."""
-    with contextlib.suppress(DepthrigError, OSError):
-        if rig := rospy.get_param("~rig", ""):
-            return load_camera(Path(rig))
-    return None
-
-
 def _settings(lens: Camera | None) -> CameraSettings:
-    usual = CameraSettings()
-    return CameraSettings(
-        str(rospy.get_param("~device", usual.device)),
-        lens.size if lens and lens.width else usual.size,
-        float(rospy.get_param("~max_exposure_ms", usual.max_exposure_ms)),
-        float(rospy.get_param("~latency_ms", usual.latency_ms)),
-    )
+    """A mistake in a setting must not cost the drive: it is said, and the default is used."""
+    settings = settings_for(text_param("device"), lens)
+    try:
+        return replace(
+            settings,
+            max_exposure_ms=float(text_param("max_exposure_ms") or settings.max_exposure_ms),
+            latency_ms=float(text_param("latency_ms") or settings.latency_ms),
+        )
+    except (DepthrigError, ValueError) as error:
+        rospy.logerr("camera: %s (using the default exposure cap and latency)", error)
+        return settings

@@ -11,7 +11,8 @@ from sensor_msgs.msg import Imu, PointCloud2, TimeReference
 from depthrig.core.errors import DepthrigError
 from depthrig.formats import messages
 from depthrig.ros import simulation
-from depthrig.ros.health import HealthReporter
+from depthrig.ros.driver_health import HealthReporter
+from depthrig.ros.node import text_param
 from depthrig.sensors.health import Health, Level
 from depthrig.sensors.livox.driver import LidarDriver
 from depthrig.sensors.livox.session import LidarSettings
@@ -25,11 +26,11 @@ def main() -> None:
         kind._type: rospy.Publisher(messages.TOPICS[kind._type], kind, queue_size=size)
         for kind, size in _QUEUE_SIZES.items()
     }
-    reporter = HealthReporter("lidar")
+    settings, reporter = _settings(), HealthReporter("lidar")
     while not rospy.is_shutdown():
         try:
             with (
-                contextlib.closing(LidarDriver(_settings())) as driver,
+                contextlib.closing(LidarDriver(settings)) as driver,
                 contextlib.suppress(rospy.ROSException),
             ):
                 _publish(driver, publishers, reporter)
@@ -40,8 +41,12 @@ def main() -> None:
 
 def _settings() -> LidarSettings:
     simulate = rospy.get_param("~simulate", False)
-    settings = simulation.network()[1] if simulate else LidarSettings(str(rospy.get_param("~code", "")))
-    return replace(settings, returns=rospy.get_param("~returns", settings.returns))
+    settings = simulation.network()[1] if simulate else LidarSettings(text_param("code"))
+    try:
+        return replace(settings, returns=text_param("returns") or settings.returns)
+    except DepthrigError as error:
+        rospy.logerr("lidar: %s (using %s)", error, settings.returns)
+        return settings
 
 
 def _publish(driver: LidarDriver, publishers: dict[str, rospy.Publisher], reporter: HealthReporter) -> None:

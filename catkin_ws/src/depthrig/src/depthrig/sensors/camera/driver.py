@@ -5,21 +5,21 @@ from collections import Counter
 from dataclasses import dataclass
 
 from depthrig.core.errors import DepthrigError
+from depthrig.core.pacer import Pacer
 from depthrig.core.scan import MILLISECOND_NS, SECOND_NS
 from depthrig.sensors.camera import usb
 from depthrig.sensors.camera.kernel import Kernel
 from depthrig.sensors.camera.leopard import LeopardCamera
-from depthrig.sensors.camera.model import RATE_HZ, CameraSettings, Model, Picture
+from depthrig.sensors.camera.model import CameraSettings, Model, Picture
 from depthrig.sensors.camera.uvc import UvcCamera
 from depthrig.sensors.camera.v4l2 import Captured, Device
 from depthrig.sensors.health import Health, Level
 
-_PERIOD_NS = SECOND_NS // RATE_HZ
 _POLL_S = 0.2
 _STALLED_NS = 500 * MILLISECOND_NS
 _FIRST_FRAME_NS = (SECOND_NS, 2 * SECOND_NS)  # on the first round of remedies, and on later ones
 _REMEDIES = ("stream_restarts", "reopens", "usb_resets")
-_BUSY = "another program has the camera: close it"
+_BUSY = "another program has the camera: close it, or stop the collector"
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class CameraDriver:
         self._counts: Counter[str] = Counter()
         self._problem = "starting"
         self._remedies_tried = 0
-        self._deadline_ns = self._due_ns = 0
+        self._deadline_ns, self._pacer = 0, Pacer()
         self._sequence: int | None = None
 
     def read(self) -> Frame | None:
@@ -129,12 +129,8 @@ class CameraDriver:
         monotonic_ns, wall_ns = self._clocks()
         # uvcvideo stamps with the monotonic clock, unless it was loaded with clock=realtime.
         age_ns = min(monotonic_ns - captured.stamp_ns, wall_ns - captured.stamp_ns, key=abs)
-        taken_ns = monotonic_ns - age_ns
-        if taken_ns < self._due_ns or not 0 <= age_ns < 10 * SECOND_NS:
+        if not 0 <= age_ns < 10 * SECOND_NS or not self._pacer.keeps(monotonic_ns - age_ns):
             return None
-        self._due_ns = min(
-            max(self._due_ns + _PERIOD_NS, taken_ns + _PERIOD_NS // 2), taken_ns + _PERIOD_NS * 9 // 10
-        )
         if (picture := model.picture(device, captured.data)) is None:
             return None
         self._problem = ""

@@ -21,7 +21,7 @@ _PCAP = {  # magic: byte order, nanoseconds a tick
     b"\x4d\x3c\xb2\xa1": ("<", 1),
     b"\xa1\xb2\x3c\x4d": (">", 1),
 }
-SIGNATURES = (_PCAPNG, *_PCAP)
+_SIGNATURES = (_PCAPNG, *_PCAP)
 # Bytes before the IP header, by link type: BSD loopback, Ethernet, raw IP twice, Linux "any" twice.
 _LINK_BYTES = {0: 4, 1: 14, 101: 0, 228: 0, 113: 16, 276: 20}
 _BATCH = 500
@@ -40,7 +40,7 @@ class CaptureFile:
         self.position = 0
         with path.open("rb") as file:
             head = file.read(24)
-        if len(head) < 24 or not head.startswith(SIGNATURES):
+        if len(head) < 24 or not head.startswith(_SIGNATURES):
             raise DepthrigError(f"{path} is not a pcap or pcapng capture, or is cut off in its header")
         self._pcapng = head.startswith(_PCAPNG)
 

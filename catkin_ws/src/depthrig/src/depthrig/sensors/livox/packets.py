@@ -78,7 +78,9 @@ def _utc_ns(time: np.ndarray) -> np.ndarray:
     days = months.astype("datetime64[M]").astype("datetime64[D]").astype(np.int64) + day - 1
     possible = (year < 100) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31) & (hour < 24)
     possible &= fields["us"] < 3_602_000_000
-    return np.where(possible, (days * 24 + hour) * 3600 * SECOND_NS + fields["us"] * np.int64(1000), -1)
+    return np.where(
+        possible, (days * 24 + hour) * 3600 * SECOND_NS + fields["us"].astype(np.int64) * 1000, -1
+    )
 
 
 def firing_offsets_ns(data_type: int, rate_hz: int) -> np.ndarray:

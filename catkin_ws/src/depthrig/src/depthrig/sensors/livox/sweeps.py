@@ -16,6 +16,10 @@ SWEEP_NS = 100 * MILLISECOND_NS
 _FEWEST_PACKETS = 3  # a stamp that no neighbour supports is a damaged one
 _MOST_PACKETS = 4096  # a dual-return sweep has 500; only a stuck clock gives more
 _IMU_REACH_NS = 500 * MILLISECOND_NS
+_POINT = np.dtype(
+    [(name, "<f4") for name in ("x", "y", "z", "intensity")]
+    + [("offset_time", "<u4"), ("tag", "u1"), ("line", "u1")]
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Sweep:
         contents = [
             (messages.TIME_REFERENCE, messages.time_reference_bytes(self.sensor_ns, self.arrival_ns)),
             *((messages.IMU, messages.imu_bytes(sample)) for sample in self.imu),
-            (messages.POINT_CLOUD, cloud_bytes(self.scan.stamp_ns, points_of(self.scan))),
+            (messages.POINT_CLOUD, cloud_bytes(self.scan.stamp_ns, points_of(self.scan, _POINT))),
         ]
         done_ns = self.arrival_ns + max(self.scan.span_ns[1] - self.sensor_ns, 0)
         return [Message(kind, data, done_ns) for kind, data in contents]

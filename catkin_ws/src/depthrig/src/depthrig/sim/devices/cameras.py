@@ -14,7 +14,7 @@ from depthrig.sim.devices.loop import FRAME_NS, GAMMA, Loop
 LATENCY_NS = 500_000  # from the end of exposure to the kernel's stamp
 
 _ROW_NS = 1650 / 74.25e6 * SECOND_NS
-_FULL_SCALE_ROWS = 40  # of exposure, for white in daylight
+_FULL_SCALE_ROWS = 8  # of exposure, for white in daylight
 _POWER_ON = {0x3000: 0x2401, 0x3002: 0, 0x3006: 959, 0x300A: 1000, 0x300C: 1650, 0x3012: 300, 0x301A: 0x10DC}
 _POWER_ON |= {0x301E: 300, 0x302A: 8, 0x302C: 1, 0x302E: 4, 0x3030: 99, 0x3064: 0x1802, 0x30B0: 0x1300}
 _EXPOSURE, _GAIN = 0x9A0902, 0x980913

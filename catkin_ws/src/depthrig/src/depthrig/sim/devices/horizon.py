@@ -5,7 +5,9 @@ import random
 import select
 import socket
 import struct
+import threading
 import time
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from ipaddress import IPv4Address
 
@@ -177,6 +179,28 @@ class SimulatedHorizon:
         if self._time_type == packets.GPS:
             return np.array([_gps_stamp(ns) for ns in master_ns.tolist()], np.uint64)
         return master_ns % SECOND_NS if self._time_type == packets.PPS else master_ns
+
+
+@contextlib.contextmanager
+def running_horizon(loop: Loop) -> Iterator[tuple[SimulatedHorizon, LidarSettings]]:
+    """A Horizon in a thread, and its driver's settings. A reserved port keeps the addresses its own."""
+    with socket.create_server(("127.0.0.1", 0)) as reserved:
+        address, settings = loopback_network(reserved.getsockname()[1])
+        horizon = SimulatedHorizon(loop, address, (settings.host, settings.discovery_port))
+        stop = threading.Event()
+
+        def serve() -> None:
+            while not stop.is_set():
+                horizon.step()
+
+        thread = threading.Thread(target=serve)
+        thread.start()
+        try:
+            yield horizon, settings
+        finally:
+            stop.set()
+            thread.join()
+            horizon.close()
 
 
 def _gps_stamp(utc_ns: int) -> int:

@@ -1,0 +1,1 @@
+"""The checks before a drive. Each gives a Health whose message holds the remedy."""

@@ -1,0 +1,74 @@
+"""The driver against the simulated Horizon, over real sockets."""
+
+import socket
+import time
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from depthrig.core.errors import DepthrigError
+from depthrig.sensors.health import Level
+from depthrig.sensors.livox.driver import LidarDriver
+from depthrig.sim.devices.horizon import SimulatedHorizon, running_horizon
+from sensors.livox_wire import packet, read_sweeps
+
+
+@pytest.mark.parametrize(("returns", "echoes"), [("first", 1), ("dual", 2)])
+def test_a_sensor_in_standby_is_woken_and_its_points_arrive_unchanged(loop, returns, echoes):
+    with running_horizon(loop) as (horizon, settings):
+        horizon.fault("standby")
+        with closing(LidarDriver(replace(settings, returns=returns))) as driver:
+            sweep = read_sweeps(driver, 3)[1]
+            health = driver.health()
+    scan = sweep.scan
+    first = round(horizon.monotonic_of(scan.stamp_ns) * 240_000 / 1e9)
+    sent = loop.xyz_mm.take(np.arange(first, first + len(scan) // echoes), axis=0, mode="wrap")
+    np.testing.assert_array_equal(np.rint(scan.xyz[::echoes] * 1000), sent)
+    assert len(scan) == pytest.approx(24_000 * echoes, abs=96)
+    assert len(sweep.imu) > 0
+    assert (health.level, health.values["firmware"]) == (Level.OK, "6.15.0.0")
+    assert abs(sweep.arrival_ns - time.time_ns()) < 60e9
+
+
+def test_each_kind_of_time_and_the_status_word_are_followed_in_mid_stream(loop):
+    with running_horizon(loop) as (horizon, settings), closing(LidarDriver(settings)) as driver:
+        horizon.fault("dirty")
+        for source, ahead_s in (("PTP", 37), ("GPS", 0), ("PPS", None)):
+            horizon.fault(source.lower(), ahead_s or 0)
+            while driver.health().values["time_sync"] != source:
+                read_sweeps(driver, 1)
+            before, last = read_sweeps(driver, 4)[-2:]
+            assert last.scan.stamp_ns - before.scan.stamp_ns == pytest.approx(1e8, abs=1e6)
+            if ahead_s is not None:
+                assert (last.sensor_ns - last.arrival_ns) / 1e9 == pytest.approx(ahead_s, abs=0.5)
+        assert "wipe it" in driver.health().message
+
+
+def test_a_new_driver_takes_over_the_stream_of_one_that_died(loop):
+    with running_horizon(loop) as (_, settings):
+        dying = LidarDriver(settings)
+        read_sweeps(dying, 1)
+        dying._sockets.close()
+        with closing(LidarDriver(replace(settings, discovery_port=0))) as deaf_to_broadcasts:
+            assert len(read_sweeps(deaf_to_broadcasts, 40)) >= 40  # outlasts the sensor's 3.2 s of patience
+
+
+def test_foreign_traffic_is_counted_and_dropped(loop):
+    with running_horizon(loop) as (_, settings), closing(LidarDriver(settings)) as driver:
+        read_sweeps(driver, 1)
+        with socket.socket(type=socket.SOCK_DGRAM) as stranger:
+            for payload in (b"", b"hello", bytes(9000), *[packet(i) for i in range(5)]):
+                for port in (settings.data_port, settings.command_port, settings.discovery_port):
+                    stranger.sendto(payload, (settings.host, port))
+        assert all(sweep.scan.stamp_ns > 10**9 for sweep in read_sweeps(driver, 3))
+        values = driver.health().values
+        assert (values["foreign_packets"], values["bad_control_frames"]) == (8, 16)
+        with pytest.raises(DepthrigError, match="stop the other driver"):
+            LidarDriver(settings)
+
+
+def test_the_simulator_refuses_any_address_but_loopback(loop):
+    with pytest.raises(DepthrigError, match="loopback"):
+        SimulatedHorizon(loop, "0.0.0.0", ("127.0.0.1", 9))
