@@ -17,7 +17,8 @@ MAX_BASELINE_M = 2.0
 MIN_POINTS = 100
 _FIT_POINTS = 40_000
 _RIM_SQUARES = 0.3  # Beams this near the pattern's edge also light the margin, a hand or the background.
-_MIN_CORRELATION = 0.6
+_MIN_CORRELATION, _GOOD_CORRELATION, _SURE_CORRELATION = 0.6, 0.82, 0.92
+_MORE_TRIES = 16  # after the first fit that is good but not sure
 _MIN_COVERAGE = 0.8
 
 
@@ -30,6 +31,7 @@ class Pattern:
     covariance: np.ndarray  # 4 x 4: x and y in squares, roll in radians, relative size
     xyz: np.ndarray  # (N, 3), the points on the pattern, flattened onto its plane
     shade: np.ndarray  # (N,), their reflectivity, from 0 on dark squares to 1 on light ones
+    correlation: float  # between the shades and the fitted chequer
 
     @property
     def corners(self) -> np.ndarray:
@@ -52,15 +54,19 @@ def find_pattern(cloud: np.ndarray, board: Board, distance_m: float) -> Pattern:
         raise SpoiledView(f"LiDAR: almost no points lie near the board's distance, {distance_m:.1f} m")
     if not np.ptp(points[3]):
         raise SpoiledView("LiDAR: the cloud has no reflectivity")
-    partial = None
+    best, partial, tries = None, None, 0
     for lidar_from_board in propose(points, board):
         try:
             pattern = _fit(points, board, lidar_from_board)
         except SpoiledView as error:
-            partial = error
-        else:
-            if pattern:
-                return pattern
+            pattern, partial = None, error
+        if pattern and (best is None or pattern.correlation > best.correlation):
+            best = pattern
+        tries += best is not None and best.correlation > _GOOD_CORRELATION
+        if best and (best.correlation > _SURE_CORRELATION or tries > _MORE_TRIES):
+            break
+    if best:
+        return best
     raise partial or SpoiledView(
         f"LiDAR: no chequer pattern shows near {distance_m:.1f} m; the board is absent, moving or out of view"
     )
@@ -106,8 +112,14 @@ def _fit(points: np.ndarray, given: Board, lidar_from_board: np.ndarray) -> Patt
             return None
         if stage == 0:
             lidar_from_board = _recentre(thin(nearby, 4000), board, lidar_from_board, dark, light)
-    _check_whole(flatten(sample, lidar_from_board)[0] / board.square_m, shade, model, board)
-    return Pattern(board, lidar_from_board, covariance, flat, shade)
+    squares = flatten(sample, lidar_from_board)[0] / board.square_m
+    correlation = float(np.corrcoef(model, shade)[0, 1])
+    # Sampled on a few rings, stripes or a misplaced chequer can pass for a poor chequer.
+    filled = np.histogram2d(squares[0], squares[1], (6 * board.half_size).astype(int))[0] > 0
+    if filled.mean() < 0.7 and correlation < _GOOD_CORRELATION:
+        return None
+    _check_whole(squares, shade, model, board)
+    return Pattern(board, lidar_from_board, covariance, flat, shade, correlation)
 
 
 def _recentre(
@@ -118,10 +130,17 @@ def _recentre(
     on_plane = np.abs(behind_m) < 2 * PLANE_GATE_M
     edges = [np.arange(-half - 2, half + 3) * board.square_m for half in board.half_size]
     shade = np.clip((points[3, on_plane] - dark) / (light - dark), 0, 1) - 0.5
-    total, count = (np.histogram2d(*xy[:, on_plane], edges, weights=each)[0] for each in (shade, None))
-    signed = total / (count + 1) * (-1) ** np.indices(count.shape).sum(axis=0)
-    windows = np.lib.stride_tricks.sliding_window_view(signed, (board.columns + 1, board.rows + 1))
-    scores = np.abs(windows.sum(axis=(2, 3)))
+    model = np.sin(np.pi * (xy[:, on_plane] / board.square_m + board.half_size[:, None])).prod(axis=0)
+    agreement, weight = (
+        np.lib.stride_tricks.sliding_window_view(
+            np.histogram2d(xy[0, on_plane], xy[1, on_plane], edges, weights=values)[0],
+            (board.columns + 1, board.rows + 1),
+        ).sum(axis=(2, 3))
+        for values in (shade * model, np.abs(model))
+    )
+    # A point counts for a shift only if it agrees at least half as well as those on the pattern do.
+    usual = agreement[2, 2] / (weight[2, 2] + 1e-9)
+    scores = (agreement - usual / 2 * weight) * np.sign(usual)
     x, y = np.array(np.unravel_index(scores.argmax(), scores.shape)) - 2
     return slide(lidar_from_board, x * board.square_m, y * board.square_m, 0)
 

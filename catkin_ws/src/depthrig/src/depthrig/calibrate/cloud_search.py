@@ -17,6 +17,7 @@ PLANE_GATE_M = 0.07  # a Horizon's range noise, three times over
 _MAX_PLACES = 24
 _SEARCH_POINTS = 30_000
 _PLANE_TRIALS = 48
+_MAX_PEAKS = 8
 _CELLS_PER_SQUARE = 3
 _ROLLS = np.radians(np.arange(0, 180, 5))
 _NEIGHBOURS = np.indices((3, 3, 3)).reshape(3, -1) - 1
@@ -147,11 +148,19 @@ def _match(around: np.ndarray, middle: np.ndarray, plane: np.ndarray, board: Boa
     picture = (total / np.maximum(count, 1)).astype(np.float32).reshape(size, size)
     spectrum = cv2.dft(picture)
     scores = np.abs([cv2.idft(cv2.mulSpectrums(spectrum, each, 0, conjB=True)) for each in templates])
-    roll, *cell = np.unravel_index(scores.argmax(), scores.shape)
-    y_m, x_m = ((np.array(cell) + size // 2) % size - size // 2) * cell_m
     pattern_cells = (board.columns + 1) * (board.rows + 1) * _CELLS_PER_SQUARE**2
-    if scores.max() / size**2 > 0.12 * min(np.count_nonzero(count), pattern_cells):
+    central = np.arange(-2 * _CELLS_PER_SQUARE, 2 * _CELLS_PER_SQUARE)
+    filled = np.mean(count.reshape(size, size)[np.ix_(central, central)] > 0)
+    least = max(0.14 * size**2 * filled * pattern_cells, 0.6 * scores.max())
+    # Between a spinning LiDAR's rings the pattern is unseen, and false peaks rival the true one.
+    for _ in range(_MAX_PEAKS if filled < 0.8 else 1):
+        roll, row, column = np.unravel_index(scores.argmax(), scores.shape)
+        if scores[roll, row, column] < least:
+            return
+        y_m, x_m = ((np.array([row, column]) + size // 2) % size - size // 2) * cell_m
         yield slide(plane, x_m, y_m, _ROLLS[roll])
+        spans = zip((roll, row, column), (1, 2, 2), scores.shape, strict=True)
+        scores[np.ix_(*(np.arange(at - reach, at + reach + 1) % end for at, reach, end in spans))] = 0
 
 
 @functools.lru_cache(maxsize=4)

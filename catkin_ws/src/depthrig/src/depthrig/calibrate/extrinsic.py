@@ -63,19 +63,19 @@ def solve_extrinsic(
     problem = _Problem(camera, board, xyz, pixels, np.array([s.xyz_errors for s in sightings]))
     floor_px = _MIN_MOVE_M * camera.focal.mean() / np.linalg.norm(xyz.mean(axis=1), axis=1)
     error_px = rms_px(problem.residuals(camera_from_lidar))
-    for _ in range(3):
+    for _ in range(4):
         used = error_px < np.maximum(floor_px, 4.5 * np.median(error_px))
         _check_count(int(used.sum()))
         fit = problem.refine(camera_from_lidar, used)
         camera_from_lidar = fit.camera_from_lidar
-        error_px = rms_px(problem.residuals(camera_from_lidar))
+        error_px = problem.comparable_errors(camera_from_lidar, used)
     _check_spread(xyz[used], board)
-    problem.check_focal(fit, used)
     if np.median(error_px / floor_px) * _MIN_MOVE_M > 0.25 * board.square_m:
         raise DepthrigError(
             f"the views disagree by {np.median(error_px):.1f} px; hold the board still, check that each image"
             " goes with its cloud, and check the lens calibration"
         )
+    problem.check_focal(fit, used)
     directions = xyz.reshape(-1, 3) if field is None else np.vstack([field, xyz.mean(axis=1)])
     bounds = _bounds(fit, camera, directions)
     if bounds[0] > np.radians(MAX_UNCERTAINTY_DEG) * camera.focal.mean():
@@ -195,6 +195,14 @@ class _Problem:
             step = np.linalg.lstsq(rows.reshape(-1, 6), -white.ravel(), rcond=None)[0]
             camera_from_lidar = from_vector(step) @ camera_from_lidar
         return _Fit(camera_from_lidar, whiten, rows, white + rows @ step, freedom)
+
+    def comparable_errors(self, camera_from_lidar: np.ndarray, used: np.ndarray) -> np.ndarray:
+        """Each view's RMS error, allowing for a fit that bends towards used views and must predict others."""
+        jacobian = self._linearise(camera_from_lidar)[0]
+        normal = jacobian.swapaxes(1, 2) @ jacobian
+        leverage = np.einsum("vij,ji->v", normal, np.linalg.pinv(normal[used].sum(axis=0))) / 2
+        variance = np.where(used, np.maximum(1 - leverage, 0.1), 1 + leverage)
+        return rms_px(self.residuals(camera_from_lidar)) / np.sqrt(variance)
 
     def held_out(self, fit: _Fit) -> np.ndarray:
         normal = fit.jacobian.swapaxes(1, 2) @ fit.jacobian

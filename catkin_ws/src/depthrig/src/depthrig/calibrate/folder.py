@@ -81,9 +81,9 @@ def save_capture(folder: Path, name: str, image: np.ndarray, cloud: np.ndarray |
         write_atomic(folder / path, content)
 
 
-def save_lens(folder: Path, camera: Camera, **evidence: Any) -> None:
+def save_lens(folder: Path, camera: Camera, **extra: Any) -> None:
     """Put the lens where `lens_file` finds it."""
-    save_result(folder / "camera.yaml", camera, **evidence)
+    save_result(folder / "camera.yaml", camera, **extra)
     if camera.model != "equidistant":
         save_acsc_camera(folder, camera)
 

@@ -22,6 +22,7 @@ from depthrig.calibrate.views import (
     add_cloud,
     board_position,
     check_other_sizes,
+    check_square,
     extrinsic_from_views,
     lens_from_views,
     view_image,
@@ -85,6 +86,7 @@ class Guide:
     ) -> None:
         self._board, self._out, self._captures, self._camera, self._say = board, out, captures, camera, say
         self._extra: dict[str, Any] = {"simulated": True} if simulated else {}
+        self._evidence: dict[str, Any] = {}
         self._stage = _EXTRINSIC if camera else _LENS
         self._views: list[tuple[str, View]] = []  # this stage's, each with its place
         self._sections: list[html.Html] = []
@@ -227,9 +229,12 @@ class Guide:
         enough = view.pattern is not None and len(view.pattern.shade) >= ENOUGH_POINTS
         if not enough and gathered_s < MAX_GATHER_S:
             return
-        if view.fault and not self._taken():
+        if not self._taken():
             try:
-                check_other_sizes(view, cloud, camera, self._board)
+                if view.pattern:
+                    check_square([view.pattern], self._board)
+                else:
+                    check_other_sizes(view, cloud, camera, self._board)
             except DepthrigError as error:
                 view.fault = f"LiDAR: {error}"
         self._judge(hold, place, view, cloud)
@@ -264,9 +269,9 @@ class Guide:
 
     def _solve_lens(self, views: list[View]) -> None:
         camera, evidence = lens_from_views(views, self._board)
-        save_lens(self._captures, camera, lens_evidence=evidence)
+        save_lens(self._captures, camera, evidence={"lens": evidence})
         self._sections.append(report.lens_section(views, camera, evidence))
-        self._extra["lens_evidence"] = evidence
+        self._evidence["lens"] = evidence
         self._announce({"Lens": report.describe_lens(camera)} | report.summary(evidence))
         self._camera, self._stage, self._views, self._advice = camera, _EXTRINSIC, [], ""
         self._show("Step back", f"The lens is solved. {self._wanted()}", "good")
@@ -275,7 +280,9 @@ class Guide:
         camera_from_lidar, evidence = extrinsic_from_views(views, camera, self._board)
         rig = Rig(camera, camera_from_lidar)
         page = report.report_page(report.extrinsic_section(views, rig, evidence), *self._sections)
-        lines = save_result(self._out, rig, page, **self._extra, extrinsic_evidence=evidence)
+        lines = save_result(
+            self._out, rig, page, **self._extra, evidence=self._evidence | {"extrinsic": evidence}
+        )
         self._announce(report.summary(evidence) | {"Mounting": report.describe_mounting(rig)})
         self.last_picture = report.draw_view(self._taken()[-1][1], rig)
         self.done, self._advice = True, ""

@@ -14,6 +14,7 @@ from depthrig.calibrate.board import MIN_CORNERS, Board, SpoiledView
 _SMALLEST_LEVEL_PX = 200
 _MAX_SADDLES = 3000
 _MAX_SEEDS = 600
+_MIN_RESPONSE = 9.0  # a contrast of about 5 grey levels
 _RING = np.exp(2j * np.pi * np.arange(16) / 16)
 _RING_RADIUS_PX = 2.8
 
@@ -32,6 +33,8 @@ def find_corners(image: np.ndarray, board: Board) -> np.ndarray:
     `image` is 8-bit, grey or BGR. Raises SpoiledView if it does not show the whole board.
     """
     grey = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
+    if min(grey.shape) < 16:
+        raise SpoiledView("camera: no chessboard fits in so small an image")
     levels = [grey]
     while min(levels[-1].shape) >= 2 * _SMALLEST_LEVEL_PX:
         levels.append(cv2.pyrDown(levels[-1]))
@@ -52,7 +55,7 @@ def _find_saddles(grey: np.ndarray) -> _Saddles:
     smooth = cv2.GaussianBlur(grey.astype(np.float32), (7, 7), 1.0)
     xx, yy, xy = (cv2.Sobel(smooth, cv2.CV_32F, dx, dy) for dx, dy in ((2, 0), (0, 2), (1, 1)))
     response = cv2.subtract(cv2.multiply(xy, xy, dst=xy), cv2.multiply(xx, yy, dst=xx), dst=xy)
-    highest = cv2.max(cv2.dilate(response, np.ones((5, 5), np.uint8), dst=xx), 9.0, dst=xx)
+    highest = np.maximum(cv2.dilate(response, np.ones((5, 5), np.uint8), dst=xx), _MIN_RESPONSE, out=xx)
     peaks = np.flatnonzero(response >= highest)
     peaks = peaks[np.argsort(-response.ravel()[peaks])[: 5 * _MAX_SADDLES]]
     v, u = np.divmod(peaks, grey.shape[1])
@@ -67,7 +70,7 @@ def _find_saddles(grey: np.ndarray) -> _Saddles:
     position = u + vertex(response[v, u - 1], response[v, u + 1])
     position = position + 1j * (v + vertex(response[v - 1, u], response[v + 1, u]))
     ring = (position[:, None] + _RING_RADIUS_PX * _RING).astype(np.complex64)
-    samples = cv2.remap(smooth, ring.view(np.float32).reshape(-1, len(_RING), 2), None, cv2.INTER_LINEAR)
+    samples = cv2.remap(smooth, ring.real.copy(), ring.imag.copy(), cv2.INTER_LINEAR)
     harmonics = np.fft.rfft(samples)
     lopsided = np.hypot(np.abs(harmonics[:, 1]), np.abs(harmonics[:, 3]))
     keep = np.flatnonzero(np.abs(harmonics[:, 2]) > 1.6 * lopsided)[:_MAX_SADDLES]

@@ -19,6 +19,7 @@ _MIN_TILT_SPREAD_DEG = 4.0
 _MAX_FOCAL_UNCERTAINTY = 0.02
 _MAX_ERROR_SQUARES = 0.06
 _MIN_OUTLIER_PX = 0.4
+_WIDEST_DEG = 70  # A fisheye's last degrees are beyond any pinhole view, so their error does not count.
 _COEFFICIENTS = {"plumb_bob": 5, "rational_polynomial": 8, "equidistant": 4}
 
 
@@ -188,6 +189,7 @@ class _Bundle:
         pixels = (np.indices((16, 12)).reshape(2, -1).T + 0.5) / (16, 12) * self.size
         rays = self.camera.unproject(pixels)
         rays = rays[np.linalg.norm(self.camera.project(rays) - pixels, axis=1) < 0.1]
+        rays = rays[np.linalg.norm(rays, axis=1) < 1 / np.cos(np.radians(_WIDEST_DEG))]
         if not len(rays):
             return np.inf, np.inf
         by_values = self._by_values(rays).reshape(-1, len(self.values))

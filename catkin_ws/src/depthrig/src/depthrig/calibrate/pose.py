@@ -16,7 +16,7 @@ def solve_pnp(xyz: np.ndarray, rays: np.ndarray) -> np.ndarray | None:
     """The transform that puts (N, 3) points on (N, 3) camera rays with z = 1, or None if none is found."""
     try:
         found, rotation, translation = cv2.solvePnP(
-            xyz, rays[:, :2].copy(), np.eye(3), None, flags=cv2.SOLVEPNP_SQPNP
+            xyz, rays[:, :2].copy(), np.eye(3), np.zeros(4), flags=cv2.SOLVEPNP_SQPNP
         )
     except cv2.error:  # OpenCV asserts that the points are spread out.
         return None

@@ -15,15 +15,15 @@ def check_destination(out: Path) -> None:
         raise DepthrigError(f"{out} should name the YAML file to write, such as calibration/rig.yaml")
 
 
-def save_result(out: Path, result: Camera | Rig, report: str = "", **evidence: Any) -> list[str]:
+def save_result(out: Path, result: Camera | Rig, report: str = "", **extra: Any) -> list[str]:
     """Returns a line for the user about each file."""
     check_destination(out)
     camera_from_dict(camera_to_dict(result.camera if isinstance(result, Rig) else result), "the result")
     kept = make_way(out)
     if isinstance(result, Rig):
-        save_rig(out, result, **evidence)
+        save_rig(out, result, **extra)
     else:
-        save_camera(out, result, **evidence)
+        save_camera(out, result, **extra)
     lines = [f"Wrote {out}" + (f"; the previous one is now {kept.name}" if kept else "")]
     page = out.with_suffix(".html")
     if report:

@@ -84,7 +84,7 @@ def _intrinsics(args: argparse.Namespace) -> None:
     with _verdicts(views):
         camera, evidence = lens_from_views(views, board, _MODELS[args.model])
     page = report.report_page(report.lens_section(views, camera, evidence))
-    lines = save_result(args.out, camera, page, lens_evidence=evidence)
+    lines = save_result(args.out, camera, page, evidence={"lens": evidence})
     _print(report.summary(evidence) | {"Lens": report.describe_lens(camera)}, lines)
 
 
@@ -105,7 +105,7 @@ def _extrinsics(args: argparse.Namespace) -> None:
         camera_from_lidar, evidence = extrinsic_from_views(views, camera, board)
     rig = Rig(camera, camera_from_lidar)
     page = report.report_page(report.extrinsic_section(views, rig, evidence))
-    lines = save_result(args.out, rig, page, extrinsic_evidence=evidence)
+    lines = save_result(args.out, rig, page, evidence={"extrinsic": evidence})
     _print(report.summary(evidence) | {"Mounting": report.describe_mounting(rig)}, lines)
 
 

@@ -118,7 +118,7 @@ def _decode_ascii(file: BinaryIO, record: np.dtype, count: int) -> list[np.ndarr
         warnings.simplefilter("ignore", UserWarning)  # numpy warns about a cloud with no points
         table = np.loadtxt(io.BytesIO(file.read()), ndmin=2)[:count]
     _check_count(len(table), count)
-    ends = np.cumsum([record[index].shape[0] for index in range(len(record))])
+    ends = np.cumsum([record[name].shape[0] for name in record.names or ()])
     return np.split(table.reshape(count, ends[-1]), ends[:-1], axis=1)
 
 
@@ -126,7 +126,7 @@ def _decode_binary(file: BinaryIO, record: np.dtype, count: int) -> list[np.ndar
     data = file.read(count * record.itemsize)
     _check_count(len(data) // record.itemsize, count)
     table = np.frombuffer(data, record)
-    return [table[str(index)] for index in range(len(record))]
+    return [table[name] for name in record.names or ()]
 
 
 def _decode_compressed(file: BinaryIO, record: np.dtype, count: int) -> list[np.ndarray]:
@@ -137,9 +137,9 @@ def _decode_compressed(file: BinaryIO, record: np.dtype, count: int) -> list[np.
     data = (lzf.decompress(file.read()[:packed_size], size) or b"") if size else b""
     _check_count(len(data) // record.itemsize, count)
     columns, offset = [], 0
-    for index in range(len(record)):
-        columns.append(np.frombuffer(data, record[index], count, offset))
-        offset += count * record[index].itemsize
+    for name in record.names or ():
+        columns.append(np.frombuffer(data, record[name], count, offset))
+        offset += count * record[name].itemsize
     return columns
 
 

@@ -12,7 +12,7 @@ from depthrig.sim.boards import near_poses, place
 
 FRAME_S = 0.1
 _SCAN_POINTS = round(FRAME_S * horizon_pattern.POINTS_PER_SECOND)
-_WALK_FRAMES = 2
+_WALK_FRAMES = 1
 _PATIENCE_FRAMES = 150
 
 

@@ -21,7 +21,7 @@ RANGE_NOISE_M = 0.02
 DARK_BIAS_M = 0.02
 GROUND_M = -1.4
 _DARK, _LIGHT = 0.04, 0.75
-_SUBRAYS = 13
+_SUBRAYS = 8
 _WALL = [14.0, -30, GROUND_M, 15, 30, 5, 0.3, 0]
 _CLUTTER = [  # two corners of a box, its albedo, and how leafy it is
     [5.0, 4.4, GROUND_M, 9.0, 6.0, 0.1, 0.12, 0],
@@ -82,7 +82,8 @@ def _trace(start: tuple, ray: tuple, parts: tuple) -> tuple[float, float]:
     nearest, albedo = 80.0, 0.0
     if ray[2] < -0.02:
         nearest = (GROUND_M - start[2]) / ray[2]
-        albedo = 0.6 if (start[1] + nearest * ray[1]) % 2.5 < 0.12 else 0.1  # the lines of a car park
+        bay = (start[1] + nearest * ray[1]) / 2.5
+        albedo = 0.6 if bay - math.floor(bay) < 0.05 else 0.1  # the lines of a car park
     step = (1 / (ray[0] + 1e-12), 1 / (ray[1] + 1e-12), 1 / (ray[2] + 1e-12))
     for box in range(len(boxes)):
         enter, leave = 0.0, nearest
@@ -123,10 +124,11 @@ def _subrays(start: tuple, ray: tuple, parts: tuple) -> int:
 @njit(cache=True, inline="always")
 def _spot(index: int, count: int, u: float, v: float) -> tuple[float, float]:
     """A point of a Fibonacci lattice over the unit square about 0, shifted at random by (u, v)."""
-    return (index / count + u) % 1 - 0.5, (index * 8 / count + v) % 1 - 0.5
+    u, v = u + index / count, v + index * 5 / count
+    return u - math.floor(u) - 0.5, v - math.floor(v) - 0.5
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, fastmath=True, error_model="numpy")
 def _photograph(rays: np.ndarray, lidar_from_camera: np.ndarray, parts: tuple, seed: int) -> np.ndarray:
     np.random.seed(seed)
     light = np.zeros(rays.shape[:2], np.float32)
@@ -153,7 +155,7 @@ def _photograph(rays: np.ndarray, lidar_from_camera: np.ndarray, parts: tuple, s
     return light
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, fastmath=True, error_model="numpy")
 def _scan(
     directions: np.ndarray, parts: tuple, full_scale: float, jitter_deg: float, seed: int
 ) -> np.ndarray:

@@ -1,0 +1,104 @@
+"""Accuracy and speed of `depthrig calibrate extrinsics` on simulated captures.
+
+python benchmarks/calibrate.py accuracy [--first-seed 100] [--seeds 10]
+python benchmarks/calibrate.py speed
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from depthrig.calibrate.board import Board
+from depthrig.calibrate.views import add_cloud, extrinsic_from_views, view_image
+from depthrig.core.camera import Rig
+from depthrig.sim.boards import FAULTS, captures, projection_error_px, write_captures
+from depthrig.sim.rig import default_rig
+
+BOARD, VIEWS = Board(7, 5, 0.08), 18
+
+
+def accuracy(seeds: range) -> None:
+    truth = default_rig()
+    print("case                mean px  worst px  stated px  covered  bad rejected  good used")
+    for held, shaky in ((False, False), (True, False), (False, True), (True, True)):
+        rows = []
+        for seed in seeds:
+            views = []
+            for index, (image, cloud) in enumerate(captures(truth, seed, VIEWS, held, FAULTS, shaky)):
+                views.append(view_image(str(index), image[..., 0].copy(), BOARD))
+                if not views[-1].fault:
+                    add_cloud(views[-1], cloud, truth.camera, BOARD)
+            camera_from_lidar, evidence = extrinsic_from_views(views, truth.camera, BOARD)
+            rejected = [bool(view.reason) for view in views]
+            error_px = projection_error_px(Rig(truth.camera, camera_from_lidar), truth)
+            rows.append((error_px, evidence["uncertainty_px"], sum(rejected[VIEWS:]), sum(rejected[:VIEWS])))
+        error, stated, bad, lost = np.array(rows).T
+        name, good = ("hand-held" if held else "pole") + (", shaky" if shaky else ""), VIEWS * len(seeds)
+        print(
+            f"{name:18}{error.mean():9.3f}{error.max():10.3f}{stated.mean():11.3f}"
+            f"{(error <= stated).sum():6}/{len(seeds)}{bad.sum():11.0f}/{len(FAULTS) * len(seeds)}"
+            f"{good - lost.sum():7.0f}/{good}",
+            flush=True,
+        )
+
+
+def opencv_corners(folder: Path) -> None:
+    """The least that a tool built on OpenCV's detector does: read the files, find the image corners."""
+    for image in sorted(folder.glob("images/*.png")):
+        np.load(folder / "pcds" / f"{image.stem}.npy")
+        cv2.findChessboardCornersSB(cv2.imread(str(image), cv2.IMREAD_GRAYSCALE), (BOARD.columns, BOARD.rows))
+
+
+def median_s(work) -> float:
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def speed(seed: int, views: int, held: bool) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        write_captures(folder, seed, views, held)
+
+        def command(step: str) -> float:
+            words = [
+                sys.executable,
+                "-m",
+                "depthrig",
+                "calibrate",
+                step,
+                folder,
+                "--out",
+                folder / "out.yaml",
+            ]
+            return median_s(lambda: subprocess.run(words, check=True, stdout=subprocess.DEVNULL))
+
+        print(
+            f"{views} views, {'hand-held' if held else 'pole'}: extrinsics {command('extrinsics'):.2f} s,"
+            f" intrinsics {command('intrinsics'):.2f} s,"
+            f" OpenCV's image corners alone {median_s(lambda: opencv_corners(folder)):.2f} s",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("what", choices=("accuracy", "speed"))
+    parser.add_argument("--first-seed", type=int, default=100)
+    parser.add_argument("--seeds", type=int, default=10)
+    args = parser.parse_args()
+    if args.what == "accuracy":
+        accuracy(range(args.first_seed, args.first_seed + args.seeds))
+    else:
+        for views, held in ((18, False), (18, True), (60, True)):
+            speed(args.first_seed, views, held)
