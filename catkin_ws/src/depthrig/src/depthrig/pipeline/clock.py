@@ -42,9 +42,13 @@ class _Image:
 
 
 class OneClock:
-    """Keeps the order of arrival, holding messages back (under a second) while a clock is in doubt."""
+    """Keeps the order of arrival, holding messages back (under a second) while a clock is in doubt.
 
-    def __init__(self) -> None:
+    `camera_offset_ns` is how late the camera's stamps are known to be.
+    """
+
+    def __init__(self, camera_offset_ns: int = 0) -> None:
+        self._camera_offset_ns = camera_offset_ns
         self.state: dict[str, Any] = {}  # how each sensor's stamps are being treated
         self._camera, self._lidar = ClockTracker(), ClockTracker()
         self._held: deque[_Cloud | _Image | Imu] = deque()
@@ -55,7 +59,7 @@ class OneClock:
         self._reference: tuple[int, int] | None = None
         self._fix: tuple[Fix | None, int] = None, 0
         self._shared: deque[ClockFit] = deque(maxlen=HOLD_LIMIT)
-        self._camera_fit: ClockFit | None = None
+        self._camera_doubts = 0
         self._lidar_fit: ClockFit | None = None
         self._offset_ns = self._end_ns = 0
         self._early_imu: deque[Imu] = deque(maxlen=200)
@@ -150,21 +154,21 @@ class OneClock:
             self._held.popleft()
             self._held_count -= 1
             if isinstance(item, _Image):
-                yield self._timed_frame(item.frame, item.seen.fit)
+                yield self._timed_frame(item.frame, item.seen, item.seen.fit)
             else:
                 yield from self._timed_scan(item, item.seen, item.seen.fit)
 
-    def _timed_frame(self, frame: Frame, fit: ClockFit) -> Frame | Unpaired:
-        offset_ns = fit.offset_ns(frame.time_ns)
-        jumped = self._camera_fit not in (None, fit)
-        self._camera_fit = fit
-        if fit in self._shared or _camera_on_host(offset_ns):
-            self.state["camera"] = "as stamped"
-            return frame
-        if jumped and fit.count < 3:
+    def _timed_frame(self, frame: Frame, seen: Observation, fit: ClockFit) -> Frame | Unpaired:
+        offset_ns, was_on_host = fit.offset_ns(frame.time_ns), self.state.get("camera") == "as stamped"
+        still_on_host = was_on_host and _camera_on_host(seen.arrival_ns - seen.sensor_ns)
+        if still_on_host or fit in self._shared or _camera_on_host(offset_ns):
+            offset_ns = self._camera_doubts = 0
+        elif was_on_host and self._camera_doubts < 2:
+            # Most likely it was on its way when the host's clock was stepped.
+            self._camera_doubts += 1
             return Unpaired(frame, "clock_jump")
-        self.state["camera"] = "fitted"
-        return replace(frame, time_ns=frame.time_ns + offset_ns)
+        self.state["camera"] = "fitted" if offset_ns else "as stamped"
+        return replace(frame, time_ns=frame.time_ns + offset_ns - self._camera_offset_ns)
 
     def _timed_scan(self, cloud: _Cloud, seen: Observation, fit: ClockFit) -> Iterator[Timed]:
         offset_ns = fit.offset_ns(seen.sensor_ns)
@@ -175,9 +179,11 @@ class OneClock:
         start_ns, end_ns = (time_ns + offset_ns for time_ns in cloud.scan.span_ns)
         if self._lidar_fit is not None:
             gap_ns = start_ns - self._end_ns
-            moved = fit is not self._lidar_fit and abs(offset_ns - self._offset_ns) > 10 * MILLISECOND_NS
+            step_ns = abs(offset_ns - self._offset_ns)
+            moved = fit is not self._lidar_fit and step_ns > 10 * MILLISECOND_NS
             if moved or end_ns < self._end_ns or gap_ns > SILENCE_NS:
-                yield Break(start_ns, gap_ns, "clock_jump" if moved or gap_ns < 0 else "lidar_silent")
+                reason = "clock_jump" if moved or gap_ns < 0 else "lidar_silent"
+                yield Break(start_ns, gap_ns, reason, slight=moved and step_ns < 2 * SCAN_NS)
         self._lidar_fit, self._offset_ns, self._end_ns = fit, offset_ns, end_ns
         yield from self._imu_samples()
         yield replace(cloud.scan, stamp_ns=cloud.scan.stamp_ns + offset_ns)

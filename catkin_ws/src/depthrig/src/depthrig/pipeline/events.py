@@ -21,6 +21,7 @@ class Break:
     time_ns: int  # where the new segment starts
     jump_ns: int  # from the last point before it
     reason: str
+    slight: bool = False  # so small a step that a frame near it could have been stamped on either side
 
 
 @dataclass(frozen=True, eq=False)

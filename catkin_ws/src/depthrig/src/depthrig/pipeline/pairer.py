@@ -18,8 +18,8 @@ class Pairer:
     A pairing comes after the scans that its window was cut from, and before its segment's break.
     """
 
-    def __init__(self) -> None:
-        self.clock = OneClock()
+    def __init__(self, camera_offset_ns: int = 0) -> None:
+        self.clock = OneClock(camera_offset_ns)
         self._windower = Windower()
 
     def add(self, message: Message) -> Iterator[Event]:
@@ -44,9 +44,9 @@ class Pairer:
                 yield event
 
 
-def pair_messages(messages: Iterable[Message]) -> Iterator[Event]:
+def pair_messages(messages: Iterable[Message], camera_offset_ns: int = 0) -> Iterator[Event]:
     """Run a whole log through a pairer, passing over messages that cannot be read."""
-    pairer = Pairer()
+    pairer = Pairer(camera_offset_ns)
     for message in messages:
         with suppress(MessageError):
             yield from pairer.add(message)

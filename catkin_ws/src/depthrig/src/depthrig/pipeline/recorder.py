@@ -238,7 +238,8 @@ class Recorder:
                 self._lose(message, "unreadable")
                 continue
             self._handle(events)
-        self._handle(self._pairer.flush())
+        if self._complete:  # otherwise the last frames are left for the run that has their points
+            self._handle(self._pairer.flush())
 
     def _handle(self, events: Iterable[Event]) -> None:
         for event in events:

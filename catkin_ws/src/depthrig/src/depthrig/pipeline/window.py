@@ -27,7 +27,7 @@ class Windower:
         self.segment = 0
         self._scans: deque[tuple[int, int, Scan]] = deque()
         self._waiting: deque[_Waiting] = deque()
-        self._last_frame_ns = 0
+        self._last_frame_ns = self._doubt_until_ns = 0
 
     def add_frame(self, frame: Frame) -> Iterator[Pairing | Unpaired]:
         jumped = frame.time_ns < self._last_frame_ns or any(
@@ -55,17 +55,16 @@ class Windower:
 
     def add_break(self, jump: Break) -> Iterator[Pairing | Unpaired]:
         """End the segment. Frames that it does not cover wait for the next."""
-        slight = jump.reason == "clock_jump" and abs(jump.jump_ns) < 3 * HALF_WINDOW_NS
         while self._waiting:
             waiting = self._waiting[0]
             outcome = self._pair(waiting.frame)
             if not waiting.confirmed and (waiting.after_jump or isinstance(outcome, Unpaired)):
                 break
-            # After a slight jump, nothing shows which side of it the frame was stamped on.
-            yield Unpaired(waiting.frame, "clock_jump") if slight and not waiting.confirmed else outcome
+            yield Unpaired(waiting.frame, "clock_jump") if jump.slight and not waiting.confirmed else outcome
             self._waiting.popleft()
         self._scans.clear()
         self.segment += 1
+        self._doubt_until_ns = jump.time_ns + 4 * HALF_WINDOW_NS if jump.slight else 0
 
     def flush(self) -> Iterator[Pairing | Unpaired]:
         while self._waiting:
@@ -78,6 +77,8 @@ class Windower:
         return self._pair(waiting.frame)
 
     def _pair(self, frame: Frame) -> Pairing | Unpaired:
+        if frame.time_ns < self._doubt_until_ns:
+            return Unpaired(frame, "clock_jump")
         window = cut_window([*self._scans], frame.time_ns)
         if window is None:
             return Unpaired(frame, "no_lidar")

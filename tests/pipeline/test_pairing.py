@@ -1,0 +1,138 @@
+"""The clock and the windower, on clouds in which each point's x tells the true time at which it was taken."""
+
+import numpy as np
+import pytest
+
+from depthrig.core.scan import Imu, Scan
+from depthrig.formats import clouds, messages
+from depthrig.formats.images import image_bytes
+from depthrig.formats.messages import Message
+from depthrig.pipeline.events import Break, Pairing, Unpaired
+from depthrig.pipeline.pairer import pair_messages
+
+EPOCH_S = 1_700_000_000
+POINTS = 192
+
+
+def ns(seconds):
+    return round(seconds * 1e9)
+
+
+def host(t):
+    return EPOCH_S * 10**9 + ns(t)
+
+
+def boot(t):
+    return ns(500 + t * (1 + 40e-6))
+
+
+def drive(
+    lidar=boot, camera=host, arrival=host, phase_s=0.03, jitter_s=0.003, layout=clouds.CUSTOM_POINT, seconds=6
+):
+    """(true arrival, message) for each message, and each frame's true exposure."""
+    rng, sent, exposures = np.random.default_rng(7), [], {}
+    for k in range(seconds * 10):
+        times = k / 10 + np.arange(POINTS) / POINTS / 10
+        xyz = np.column_stack([1 + times, np.zeros((POINTS, 2))]).astype(np.float32)
+        zeros = np.zeros(POINTS, np.uint8)
+        scan = Scan(lidar(k / 10), xyz, np.arange(POINTS) * 10**8 // POINTS, zeros, zeros)
+        late = times[-1] + 0.0005 + rng.random() * jitter_s
+        sent.append(
+            (
+                late,
+                Message(
+                    messages.IMU,
+                    messages.imu_bytes(Imu(lidar(k / 10), (k / 10, 0, 0), (0, 0, 1))),
+                    arrival(late),
+                ),
+            )
+        )
+        data = clouds.cloud_bytes(scan.stamp_ns, clouds.points_of(scan, layout))
+        sent.append((late, Message(messages.POINT_CLOUD, data, arrival(late))))
+        if k < seconds * 10 - 2:
+            t = exposures[k + 1] = k / 10 + 0.05 + phase_s + rng.random() * jitter_s / 3
+            data = image_bytes(camera(t), np.zeros((2, 2), np.uint8), "mono8")
+            sent.append((t + 0.02, Message(messages.IMAGE, data, arrival(t + 0.02), k + 1)))
+    return sorted(sent, key=lambda entry: entry[0]), exposures
+
+
+def run(sent, exposures):
+    """For each pairing, how far its points' stated times are from the truth; and all events."""
+    events = list(pair_messages(message for _, message in sent))
+    outcomes = [event for event in events if isinstance(event, Pairing | Unpaired)]
+    assert sorted(event.frame.number for event in outcomes) == sorted(m.frame for _, m in sent if m.frame)
+    pairings = [event for event in outcomes if isinstance(event, Pairing)]
+    errors = [
+        np.abs(p.window.xyz[:, 0] - 1 - exposures[p.frame.number] - p.window.offset_ns / 1e9).max()
+        for p in pairings
+    ]
+    return np.array(errors), pairings, events
+
+
+def stepped(clock, step_s, at_s=3.013):
+    return lambda t: clock(t) + (ns(step_s) if t >= at_s else 0)
+
+
+@pytest.mark.parametrize("phase_ms", range(0, 101, 10))
+@pytest.mark.parametrize("jitter_ms", [0, 20])
+def test_no_frame_is_lost_at_any_phase(phase_ms, jitter_ms):
+    sent, exposures = drive(phase_s=phase_ms / 1e3, jitter_s=jitter_ms / 1e3)
+    errors, pairings, events = run(sent, exposures)
+    assert len(pairings) == len(exposures) and not any(isinstance(event, Break) for event in events)
+    assert errors.max() < 0.002 + jitter_ms / 3e3
+    for window in (pairing.window for pairing in pairings[1:]):
+        assert window.offset_ns.min() == pytest.approx(-5e7, abs=4e6) and window.offset_ns.min() >= -5e7
+        assert window.offset_ns.max() == pytest.approx(5e7, abs=4e6) and window.offset_ns.max() < 5e7
+
+
+@pytest.mark.parametrize("layout", [clouds.LIVOX_POINT, clouds.PCL_POINT, clouds.LIVOX2_POINT])
+def test_per_point_time_of_the_other_livox_formats(layout):
+    errors, pairings, _ = run(*drive(layout=layout))
+    assert len(pairings) == 58 and errors.max() < 0.002
+
+
+def test_stamps_on_the_hosts_clock_are_left_alone():
+    errors, _, _ = run(*drive(lidar=host, jitter_s=0.05))
+    assert len(errors) == 58 and errors.max() < 1e-5
+
+
+def test_sensors_that_share_a_clock_are_left_alone_when_the_host_does_not():
+    errors, _, _ = run(*drive(lidar=host, arrival=lambda t: host(1e8 + t / 3)))
+    assert len(errors) == 58 and errors.max() < 1e-5
+
+
+@pytest.mark.parametrize(
+    "lidar", [lambda t: host(t + 37), lambda t: host(t + 0.1)], ids=["TAI", "stamped when sent"]
+)
+def test_stamps_that_only_look_like_the_hosts_are_fitted(lidar):
+    errors, _, _ = run(*drive(lidar=lidar, layout=clouds.PCL_POINT))
+    assert len(errors) == 58 and errors.max() < 0.002
+
+
+@pytest.mark.parametrize("step_s", [-3600, -1, -0.3, -0.07, 0.07, 0.3, 1, 3600])
+@pytest.mark.parametrize("at_s", [3.013, 3.085, 3.095])
+def test_a_step_of_the_hosts_clock_never_gives_a_wrong_pair(step_s, at_s):
+    clock = stepped(host, step_s, at_s)
+    errors, pairings, events = run(*drive(camera=clock, arrival=clock))
+    assert errors.max() < 0.004 and len(pairings) >= 54
+    assert sum(isinstance(event, Break) for event in events) == 1 and pairings[-1].segment == 1
+
+
+@pytest.mark.parametrize(
+    "lidar", [stepped(boot, -502), stepped(boot, EPOCH_S - 500 + 37)], ids=["reboot", "PTP"]
+)
+def test_a_jump_of_the_lidars_clock(lidar):
+    errors, pairings, events = run(*drive(lidar=lidar))
+    assert errors.max() < 0.003 and len(pairings) == 58 and pairings[-1].segment == 1
+    samples = [event for event in events if isinstance(event, Imu)]
+    assert len(samples) == 60 and all(abs(imu.stamp_ns - host(imu.gyro[0])) < 3e6 for imu in samples)
+
+
+def test_frames_with_no_lidar_are_dropped_with_the_reason():
+    sent, exposures = drive(seconds=10)
+    errors, pairings, events = run([(t, m) for t, m in sent if m.frame or not 3.05 < t < 7.05], exposures)
+    assert errors.max() < 0.002 and len(pairings) == 98 - 39
+    assert {event.reason for event in events if isinstance(event, Unpaired | Break)} == {
+        "no_lidar",
+        "lidar_silent",
+    }
