@@ -21,9 +21,8 @@ def run(args: argparse.Namespace) -> int:
     good, left_out = quality.choose(found.frames)
     if args.scores:
         write_scores(found.frames, args.scores)
-    print(
-        f"{len(found.frames):,} pairs in {len(found.frames.drives)} drive(s): {len(good):,} good, {quality.describe(left_out)}"
-    )
+    size = f"{len(found.frames):,} pairs in {len(found.frames.drives)} drive(s)"
+    print(f"{size}: {len(good):,} good, {quality.describe(left_out)}")
     verdict = f"NOT WHOLE: {len(found.problems):,} problem(s)" if found.problems else "whole"
     print(f"{args.data} is {verdict}; {found.bytes_read / 1e6:,.0f} MB read")
     return 1 if found.problems else 0

@@ -19,7 +19,7 @@ from depthrig.core.view import GEOMETRIES, make_view
 from depthrig.dataset import quality
 from depthrig.dataset.drive import CLOSED, REBUILDING, BusyError, Drive
 from depthrig.dataset.frames import Frames, pair_view, settle
-from depthrig.dataset.index import PAIR, Row, checksum
+from depthrig.dataset.index import Row, checksum, read_table, to_rows
 from depthrig.formats.layout import DRIVES, SUFFIXES, drive_folders
 from depthrig.formats.png import IMAGE_LIMIT_BYTES, decode_image
 from depthrig.formats.rawlog import log_files, read_log
@@ -54,7 +54,7 @@ def check(root: Path, *, decode: bool = False) -> Findings:
     for folder in sorted(path for path in (root / DRIVES).glob("[!.]*") if path.is_dir()):
         try:
             drive = Drive(folder)
-            indexes[drive] = _checked_rows(drive, found)
+            indexes[drive] = _checked_index(drive, found)
         except (DepthrigError, OSError) as error:
             found.problems.append(str(error) if str(folder) in str(error) else f"{folder}: {error}")
         except (LookupError, TypeError, ValueError, AttributeError) as error:
@@ -64,7 +64,7 @@ def check(root: Path, *, decode: bool = False) -> Findings:
     claimed = _claims(found)
     if every_index_read:
         found.problems += [f"{root / name} is in no drive's index" for name in sorted(unclaimed - claimed)]
-    _read_everything(indexes, found, decode)
+    _read_everything(found, decode)
     return found
 
 
@@ -99,21 +99,23 @@ def _pair_files(root: Path) -> set[str]:
     }
 
 
-def _checked_rows(drive: Drive, found: Findings) -> list[Row]:
-    """A drive's rows, after checking them and its drive.json against each other."""
+def _checked_index(drive: Drive, found: Findings) -> np.ndarray:
+    """A drive's index, after checking it and its drive.json against each other."""
     described = drive.folder / "drive.json"
     try:
         with drive.lock():
-            rows = drive.rows()
+            table = read_table(drive.index_path)
     except BusyError:
         found.notes.append(f"drive {drive.id} is being written, and was not checked")
         found.busy.add(drive)
-        return drive.rows()
-    pairs = [row for row in rows if row.status == PAIR]
+        return read_table(drive.index_path)
+    pairs = Frames.of({drive: table}).table
     if drive.info["state"] == REBUILDING:
         found.problems.append(f"{described}: `depthrig label` was interrupted; run it again")
     elif drive.info["state"] != CLOSED:
         found.notes.append(f"drive {drive.id} is unfinished; if it was an ingest, run that again")
+    if frame := quality.knocked_from(drive):
+        found.notes.append(f"drive {drive.id}: the rig was knocked by frame {frame}; recalibrate and relabel")
     if drive.info["counts"]["pairs"] != len(pairs):
         found.problems.append(
             f"{drive.index_path} has {len(pairs)} pairs; drive.json says {drive.info['counts']['pairs']}"
@@ -122,17 +124,14 @@ def _checked_rows(drive: Drive, found: Findings) -> list[Row]:
         raise DepthrigError(
             f"{described} is damaged: depth_units_per_m or simulated is not as the format says"
         )
-    if any(
-        None in (row.name, row.image_crc32, row.depth_crc32) or not 0 <= (row.name or 0) < 2**63
-        for row in pairs
-    ):
+    if any((pairs[name] < 0).any() for name in ("name", "image_crc32", "depth_crc32")):
         raise DepthrigError(f"{drive.index_path} is damaged: a pair lacks its name, its image or its depth")
     rig = drive.rig
-    if rig is None and not pairs:
+    if rig is None and not len(pairs):
         found.notes.append(
             f"drive {drive.id} has no calibration and no pairs yet; run `depthrig label --rig`"
         )
-        return rows
+        return table
     view = pair_view(drive)
     expected = (
         make_view(rig, drive.info["geometry"]) if rig and drive.info["geometry"] in GEOMETRIES else None
@@ -141,12 +140,12 @@ def _checked_rows(drive: Drive, found: Findings) -> list[Row]:
         found.problems.append(
             f"{described}: the pairs' camera matrix does not follow from its rig and geometry"
         )
-    return rows
+    return table
 
 
 def _claims(found: Findings) -> set[str]:
     """The files that the indexes list. One that is listed twice is a problem."""
-    rows = found.frames.rows
+    rows = to_rows(found.frames.table)
     for (city, name), count in Counter((row.city, row.name) for row in rows).items():
         if count > 1:
             found.problems.append(
@@ -155,15 +154,15 @@ def _claims(found: Findings) -> set[str]:
     return {f"{row.city}/{row.name}{SUFFIXES[kind]}" for row in rows for kind in row.checksums()}
 
 
-def _read_everything(indexes: dict[Drive, list[Row]], found: Findings, decode: bool) -> None:
+def _read_everything(found: Findings, decode: bool) -> None:
     with (
         ThreadPoolExecutor(READERS) as pool,
         tqdm(total=len(found.frames), unit="pair", disable=None, leave=False) as bar,
     ):
-        for drive, rows in indexes.items():
+        for number, drive in enumerate(found.frames.drives):
             if drive in found.busy:
                 continue
-            pairs = [row for row in rows if row.status == PAIR]
+            pairs = to_rows(found.frames.table[found.frames.owner == number])
             batches = [pairs[start : start + BATCH] for start in range(0, len(pairs), BATCH)]
             for batch, (size, problems) in zip(
                 batches, pool.map(partial(_read_pairs, drive, decode), batches), strict=True
@@ -191,7 +190,7 @@ def _read_log(path: Path) -> tuple[set[int], list[str]]:
 
 
 def _read_pairs(drive: Drive, decode: bool, rows: list[Row]) -> tuple[int, list[str]]:
-    """The bytes read, and the problems. Paths are plain text here: `Path` would cost more than the reading."""
+    """The bytes read, and the problems. Paths are text here: `Path` would cost as much as the reading."""
     total, problems, root, size = 0, [], str(drive.root), pair_view(drive).size
     for row in rows:
         for kind, crc in row.checksums().items():

@@ -93,7 +93,6 @@ class CityTracker:
 
     def __init__(self, limits: list[Limit]) -> None:
         self._limits = limits
-        self.cities = {limit.city for limit in limits}
         self._inside: Limit | None = None
         self._fix: Fix | None = None
         self._fix_time_ns = 0
@@ -117,3 +116,19 @@ class CityTracker:
             if border.distance_m(fix) < BORDER_M:
                 return
         self._inside = new
+
+
+class CitySorter:
+    """A tracker for a drive that was also given a city by name, to which `locate`'s None leaves the frame."""
+
+    def __init__(self, limits: list[Limit], named: str) -> None:
+        self.following = True  # false while the driver has overruled the receiver
+        self._tracker = CityTracker(limits)
+        # If the named city's own limits are known, a frame outside every limit is not in it.
+        self._outside = UNSORTED if any(limit.city == named for limit in limits) else None
+
+    def locate(self, time_ns: int, fix: Fix | None) -> str | None:
+        city = self._tracker.locate(time_ns, fix)
+        if not self.following:
+            return None
+        return self._outside if city == UNSORTED else city

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from depthrig.core.camera import Camera
 from depthrig.core.errors import DepthrigError
 from depthrig.dataset.drive import Drive, open_drives
-from depthrig.dataset.index import PAIR, Row, checksum
+from depthrig.dataset.index import EMPTY, PAIR, RECORD, Row, checksum, read_table, to_rows
 from depthrig.dataset.writer import close_interrupted
 from depthrig.formats.files import read_bytes
 from depthrig.formats.layout import city_slug
@@ -21,37 +20,38 @@ from depthrig.formats.png import IMAGE_LIMIT_BYTES
 
 @dataclass(eq=False)
 class Frames:
-    """Pairs, drive by drive in time order. Pair i is `rows[i]` of `drives[owner[i]]`."""
+    """Pairs, drive by drive in time order. Pair i is the record `table[i]` of `drives[owner[i]]`."""
 
     drives: list[Drive]
     owner: np.ndarray
-    rows: list[Row]
+    table: np.ndarray
 
     @classmethod
-    def of(cls, indexes: dict[Drive, list[Row]]) -> "Frames":
-        pairs = [[row for row in rows if row.status == PAIR] for rows in indexes.values()]
-        owner = np.repeat(np.arange(len(pairs)), [len(rows) for rows in pairs])
-        return cls(list(indexes), owner, [row for rows in pairs for row in rows])
+    def of(cls, indexes: dict[Drive, np.ndarray]) -> "Frames":
+        pairs = [table[table["status"] == PAIR] for table in indexes.values()]
+        owner = np.repeat(np.arange(len(pairs)), [len(table) for table in pairs])
+        return cls(list(indexes), owner, np.concatenate([np.empty(0, RECORD), *pairs]))
 
     @classmethod
     def open(cls, root: Path) -> "Frames":
         settle(root)
-        return cls.of({drive: drive.rows() for drive in open_drives(root)})
+        return cls.of({drive: read_table(drive.index_path) for drive in open_drives(root)})
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.table)
 
     def __getitem__(self, position: int) -> tuple[Drive, Row]:
-        return self.drives[self.owner[position]], self.rows[position]
+        return self.drives[self.owner[position]], to_rows(self.table[[position]])[0]
 
     def take(self, positions: np.ndarray) -> "Frames":
         """The pairs that a mask or a list of positions picks."""
-        positions = np.arange(len(self))[positions]
-        return Frames(self.drives, self.owner[positions], [self.rows[i] for i in positions.tolist()])
+        return Frames(self.drives, self.owner[positions], self.table[positions])
 
     def column(self, name: str) -> np.ndarray:
         """A numeric column of the index, NaN where it is empty."""
-        return np.array(list(map(attrgetter(name), self.rows)), float)
+        values = self.table[name].astype(float)
+        values[values == EMPTY] = np.nan
+        return values
 
     def by_drive(self, values: Sequence[object]) -> np.ndarray:
         """One value for each drive, spread over its pairs."""
@@ -59,11 +59,11 @@ class Frames:
 
     @cached_property
     def names(self) -> np.ndarray:
-        return np.array([row.name for row in self.rows], np.int64)
+        return self.table["name"].copy()
 
     @cached_property
     def cities(self) -> np.ndarray:
-        return np.array([row.city for row in self.rows], str)
+        return self.table["city"].astype(str)
 
     def within(self, cities: Sequence[str] | None = None, drives: Sequence[str] | None = None) -> np.ndarray:
         """A mask of the pairs in the given cities and drives. A name that matches nothing is an error."""

@@ -5,12 +5,14 @@ Rows are only appended while a drive is written. If a frame has several, the las
 
 import csv
 import io
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, get_args
 
+import numpy as np
 from isal import isal_zlib
 
 from depthrig.core.errors import DepthrigError
@@ -19,6 +21,7 @@ from depthrig.formats.layout import SUFFIXES, city_slug
 
 INDEX_LIMIT_BYTES = 256 << 20
 PAIR = "pair"
+EMPTY = -99999  # what an empty number is in a table
 
 
 @dataclass(slots=True)
@@ -56,6 +59,9 @@ class Row:
 
 COLUMNS = tuple(field.name for field in fields(Row))
 _TYPES = tuple((get_args(field.type) or (field.type,))[0] for field in fields(Row))
+RECORD = np.dtype(
+    [(name, object if kind is str else kind) for name, kind in zip(COLUMNS, _TYPES, strict=True)]
+)
 _values: Callable[[Row], tuple[Any, ...]] = attrgetter(*COLUMNS)
 
 
@@ -72,23 +78,45 @@ def format_rows(rows: Iterable[Row], *, header: bool = True) -> str:
 
 
 def read_rows(path: Path) -> list[Row]:
-    return parse_rows(read_text(path, INDEX_LIMIT_BYTES), path)
+    return to_rows(read_table(path))
 
 
-def parse_rows(text: str, source: object) -> list[Row]:
-    """One row a frame, in order. A last line that was cut off is passed over."""
+def read_table(path: Path) -> np.ndarray:
+    return parse_table(read_text(path, INDEX_LIMIT_BYTES), path)
+
+
+def parse_table(text: str, source: object) -> np.ndarray:
+    """One `RECORD` a frame, in order. A last line that was cut off is passed over."""
+    whole = text[: text.rfind("\n") + 1]
+    # NumPy's parser is several times as fast as any in Python, but takes no empty number.
+    filled = whole.replace("\r", "").replace(",,", f",{EMPTY},").replace(",,", f",{EMPTY},")
+    header, *lines = filled.replace(",\n", f",{EMPTY}\n").split("\n")
     try:
-        names, *lines = csv.reader(io.StringIO(text[: text.rfind("\n") + 1]))
-        if tuple(names) != COLUMNS:
+        if header.replace('"', "") != ",".join(COLUMNS):
             raise ValueError("its columns are not those of this format")
-        columns = [
-            column if kind is str else [kind(value) if value else None for value in column]
-            for kind, column in zip(_TYPES, zip(*filter(None, lines), strict=True), strict=False)
-        ]
-        rows = {row.frame: row for row in map(Row, *columns)} if columns else {}
-        for city in {row.city for row in rows.values()}:
-            if city != city_slug(city):
-                raise ValueError(f"{city!r} is not the name of a city's folder")
-        return [rows[frame] for frame in sorted(rows)]
-    except (ValueError, TypeError, csv.Error, DepthrigError) as error:
+        if not any(lines):
+            return np.empty(0, RECORD)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "loadtxt")  # such as a name that a spreadsheet rounded
+            table = np.loadtxt(lines, RECORD, comments=None, delimiter=",", quotechar='"', ndmin=1)
+        table = table[len(table) - 1 - np.unique(table["frame"][::-1], return_index=True)[1]]
+        for name, kind in zip(COLUMNS, _TYPES, strict=True):
+            if kind is str:
+                table[name][table[name] == str(EMPTY)] = ""
+        _require_sound(table)
+    except (ValueError, Warning, DepthrigError) as error:
         raise DepthrigError(f"{source} is damaged: {error}") from None
+    return table
+
+
+def to_rows(table: np.ndarray) -> list[Row]:
+    return [Row(*(None if value == EMPTY else value for value in record)) for record in table.tolist()]
+
+
+def _require_sound(table: np.ndarray) -> None:
+    for city in set(table["city"]):
+        if city != city_slug(city):
+            raise ValueError(f"{city!r} is not the name of a city's folder")
+    if (table["frame"] < 0).any() or (table["stamp_ns"] == EMPTY).any():
+        raise ValueError("a row lacks its frame or its stamp")
+    bytes.fromhex(" ".join(table["probe"]))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from depthrig.dataset.drive import REBUILDING
+from depthrig.dataset.drive import REBUILDING, Drive
 from depthrig.dataset.figures import PROBE_PATCHES
 from depthrig.dataset.frames import Frames
 
@@ -13,35 +13,42 @@ MIN_SHARPNESS = 0.42  # road photographs score 0.7 to 0.9, and 0.4 under a Gauss
 BRIGHTNESS = (20, 235)
 MAX_CLIPPED = 0.5
 MIN_LABELS, MIN_LABEL_SHARE = 2000, 0.01  # a frame needs one or the other
-MIN_CONFIDENCE = 0.2
+FULL_WINDOW_MS = 100  # labelling takes a shorter window when it cannot tell how the car moved
 STILL_MPS = 0.3
 STILL_LEVELS, STILL_LAG = 1.0, 5  # the probe's mean change over half a second; sensor noise gives 0.3
 
 # These keep a frame out even when poor frames are asked for.
-WITHDRAWN, UNFINISHED = "withdrawn", "being relabelled"
+WITHDRAWN, UNFINISHED = "withdrawn", "label unfinished"
 
 
 def faults(frames: Frames) -> dict[str, np.ndarray]:
     """A mask for each fault. A figure that was not recorded is no fault."""
     brightness = frames.column("brightness")
     pixels = frames.by_drive([view.width * view.height if (view := d.view) else 0 for d in frames.drives])
-    weak = frames.column("confidence") < MIN_CONFIDENCE
+    knocks = frames.by_drive([knocked_from(drive) or np.inf for drive in frames.drives])
     images = _image_numbers(frames)
     masks = {
         WITHDRAWN: np.isin(images, images[frames.column("withdrawn") > 0]),
         UNFINISHED: frames.by_drive([drive.info["state"] == REBUILDING for drive in frames.drives]),
+        "rig knocked": frames.column("frame") >= knocks,
         "badly exposed": (brightness < BRIGHTNESS[0])
         | (brightness > BRIGHTNESS[1])
         | (frames.column("clipped") > MAX_CLIPPED),
         "blurred": frames.column("sharpness") < MIN_SHARPNESS,
         "too few labels": frames.column("labels") < np.minimum(MIN_LABELS, MIN_LABEL_SHARE * pixels),
-        "standing still": _standing(frames, trust_speed=~weak),
-        "weak odometry": weak,
+        "standing still": _standing(frames),
+        "weak odometry": frames.column("window_ms") < FULL_WINDOW_MS,
     }
     repeated = ~np.any(list(masks.values()), axis=0)
     sound = np.flatnonzero(repeated)
     repeated[sound[np.unique(images[sound], return_index=True)[1]]] = False
     return masks | {"repeated": repeated}
+
+
+def knocked_from(drive: Drive) -> int | None:
+    """The frame from which `depthrig label` found that image and LiDAR no longer line up."""
+    found = drive.info.get("labels") or {}
+    return int(found.get("knocked_from_frame") or 1) if found.get("knocked") else None
 
 
 def verdicts(frames: Frames, keep_poor: bool = False) -> np.ndarray:
@@ -70,13 +77,13 @@ def describe(left_out: Counter[str]) -> str:
     return f"{left_out.total():,} left out ({reasons})" if reasons else "none left out"
 
 
-def _standing(frames: Frames, trust_speed: np.ndarray) -> np.ndarray:
+def _standing(frames: Frames) -> np.ndarray:
     """All but the first frame of each stop, by the odometry or by an unchanging picture."""
     position = np.arange(len(frames))
     first = np.searchsorted(frames.owner, frames.owner)
-    slow = (frames.column("speed_mps") < STILL_MPS) & trust_speed
+    slow = frames.column("speed_mps") < STILL_MPS
     blank = "00" * PROBE_PATCHES
-    probes = [row.probe if len(row.probe) == len(blank) else blank for row in frames.rows]
+    probes = [probe if len(probe) == len(blank) else blank for probe in frames.table["probe"]]
     levels = np.frombuffer(bytes.fromhex("".join(probes)), np.uint8).reshape(-1, PROBE_PATCHES)
     earlier = levels[np.maximum(position - STILL_LAG, first)]
     change = (np.maximum(levels, earlier) - np.minimum(levels, earlier)).mean(axis=1)
@@ -86,5 +93,5 @@ def _standing(frames: Frames, trust_speed: np.ndarray) -> np.ndarray:
 def _image_numbers(frames: Frames) -> np.ndarray:
     """The same number for copies of one image, as from a looped bag."""
     # Among 200,000 images a few CRC-32s agree by chance; with the probe as well, none do.
-    seen: dict[tuple[int | None, str], int] = {}
-    return np.array([seen.setdefault((row.image_crc32, row.probe), len(seen)) for row in frames.rows], int)
+    keys = zip(frames.table["image_crc32"].tolist(), frames.table["probe"], strict=True)
+    return np.unique(np.fromiter(map(hash, keys), np.int64, len(frames)), return_inverse=True)[1]

@@ -96,8 +96,11 @@ def _drives(frames: Frames) -> Html:
     ):
         size = "{} x {}".format(*view.size) if (view := drive.view) else "no calibration"
         dropped = sum(drive.info["counts"]["dropped"].values())
-        rows.append((drive.id, f"{pairs:,}", f"{dropped:,}", size, drive.info["state"]))
-    return html.table(("Drive", "Pairs", "Dropped", "View", "State"), rows)
+        offset_ms = (drive.info.get("labels") or {}).get("time_offset_ms")
+        offset = "not measured" if offset_ms is None else f"{offset_ms:+.1f} ms"
+        state = drive.info["state"] + (", rig knocked" if quality.knocked_from(drive) else "")
+        rows.append((drive.id, f"{pairs:,}", f"{dropped:,}", size, offset, state))
+    return html.table(("Drive", "Pairs", "Dropped", "View", "Camera clock", "State"), rows)
 
 
 def _histogram(values: np.ndarray, unit: str) -> Html:

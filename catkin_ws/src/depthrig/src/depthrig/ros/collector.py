@@ -16,6 +16,7 @@ from depthrig.core.camera import Rig
 from depthrig.core.colour import overlay
 from depthrig.core.errors import DepthrigError
 from depthrig.core.view import GEOMETRIES
+from depthrig.dataset.cities import CitySorter, load_limits
 from depthrig.dataset.drive import Drive
 from depthrig.dataset.writer import close_interrupted
 from depthrig.formats import messages
@@ -28,7 +29,9 @@ from depthrig.pipeline.labeller import Pair
 from depthrig.pipeline.recorder import Options, Recorder
 from depthrig.ros.health import COLLECTOR
 from depthrig.ros.node import path_param, run_node, text_param
+from depthrig.ros.page import serve_page
 from depthrig.ros.synchroniser import Synchroniser
+from depthrig.web.dashboard import GOAL, Dashboard
 
 TICK_S, REPORT_S, REPEAT_S = 0.1, 1.0, 10.0
 READ_BYTES = 1 << 18
@@ -126,10 +129,15 @@ def geometry_param() -> str:
     return geometry
 
 
-def _limit_param() -> int:
-    if not (text := text_param("limit").replace(",", "") or "0").isdecimal():
-        raise DepthrigError(f"limit must be a number of pairs, not {text!r}")
+def _pairs_param(name: str) -> int:
+    if not (text := text_param(name).replace(",", "") or "0").isdecimal():
+        raise DepthrigError(f"{name} must be a number of pairs, not {text!r}")
     return int(text)
+
+
+def _sorter_param(city: str) -> CitySorter | None:
+    folder = path_param("cities")
+    return folder and CitySorter(load_limits(folder), city)
 
 
 def _rig_param() -> Rig | None:
@@ -173,27 +181,31 @@ def _collect() -> None:
 
     city = setting(lambda: city_slug(text_param("city")), UNSORTED, f"collecting into {UNSORTED}")
     rig = setting(_rig_param, None, "keeping only the raw log, for 'depthrig label --rig'")
+    sorter = setting(lambda: _sorter_param(city), None, "not sorting by GPS")
     options = Options(
-        setting(geometry_param, "paper", "using paper"), limit=setting(_limit_param, 0, "no limit")
+        setting(geometry_param, "paper", "using paper"),
+        limit=setting(lambda: _pairs_param("limit"), 0, "no limit"),
+        locate=sorter.locate if sorter else None,
     )
-    out = path_param("out") or Path("data").resolve()
-    collector = Collector()
-    while True:
-        try:
-            collector.start(
-                out, city, rig, options, simulated=rospy.get_param("~simulated", False), source="live"
-            )
-            break
-        except OSError as error:
-            collector.publish(DiagnosticStatus.ERROR, f"waiting for the disk: {error}", {"state": "stalled"})
-        time.sleep(REPORT_S / 2)
-        if rospy.is_shutdown():
-            return
-    recorder = collector.recorder
-    recorder.notice = "; ".join(mistakes) or recorder.notice
-    _subscribe_to_sensors(collector)
-    idles = not rospy.get_param("~exit_at_limit", False)
-    collector.spin(until=lambda: recorder.done.is_set() and (recorder.failed or not idles))
+    goal = setting(lambda: _pairs_param("goal"), 0, "using the default") or options.limit or GOAL
+    out, simulated = path_param("out") or Path("data").resolve(), rospy.get_param("~simulated", False)
+    collector, dashboard = Collector(), Dashboard(goal, sorter)
+    with serve_page(dashboard, simulated=simulated):
+        while True:
+            try:
+                collector.start(out, city, rig, options, simulated=simulated, source="live")
+                break
+            except OSError as error:
+                dashboard.waiting = f"waiting for the disk: {error}"
+                collector.publish(DiagnosticStatus.ERROR, dashboard.waiting, {"state": "stalled"})
+            time.sleep(REPORT_S / 2)
+            if rospy.is_shutdown():
+                return
+        recorder = dashboard.recorder = collector.recorder
+        recorder.notice = "; ".join(mistakes) or recorder.notice
+        _subscribe_to_sensors(collector)
+        idles = not rospy.get_param("~exit_at_limit", False)
+        collector.spin(until=lambda: recorder.done.is_set() and (recorder.failed or not idles))
 
 
 def main() -> None:

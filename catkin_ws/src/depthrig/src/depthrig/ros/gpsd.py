@@ -6,6 +6,7 @@ import rospy
 from sensor_msgs.msg import NavSatFix, NavSatStatus
 
 from depthrig.core.scan import Fix
+from depthrig.ros.node import run_node
 from depthrig.sensors import gpsd
 
 RETRY_S = 1.0
@@ -21,8 +22,7 @@ def fix_message(fix: Fix | None) -> NavSatFix:
     return message
 
 
-def main() -> None:
-    rospy.init_node("gpsd")
+def _publish() -> None:
     port = rospy.get_param("~port", gpsd.PORT)
     publisher = rospy.Publisher("/fix", NavSatFix, queue_size=20)
     while not rospy.is_shutdown():
@@ -34,3 +34,7 @@ def main() -> None:
         except OSError as error:
             rospy.logwarn_throttle(60, f"no positions from gpsd on port {port}: {error}")
         time.sleep(RETRY_S)
+
+
+def main() -> None:
+    run_node("gpsd", _publish)

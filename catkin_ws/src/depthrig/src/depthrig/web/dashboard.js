@@ -49,10 +49,12 @@ $("form").onsubmit = async (event) => {
 every(500, async () => {
   const status = await get("/status");
   announce(status.level, status.title, status.detail);
+  if (!status.rates) return;
   paused = status.paused;
   show("pause", paused ? "Resume" : "Pause");
   show("goal", `Pairs, of ${status.goal.toLocaleString("en")}`);
   show("pairs", status.pairs.toLocaleString("en"));
+  show("drive", `${status.drive_pairs.toLocaleString("en")} on this drive`);
   $("progress").value = status.pairs / status.goal;
   show("disk", status.disk_minutes === null ? "-" : `${status.disk_minutes.toLocaleString("en")} min`);
   show("free", `${status.disk_free_gb} GB free`);

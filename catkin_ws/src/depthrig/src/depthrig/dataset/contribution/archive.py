@@ -1,4 +1,4 @@
-"""The contribution's tar: a small dataset, its papers, and a list of SHA-256 sums that `sha256sum -c` reads."""
+"""The contribution's tar: a small dataset, its papers, and sums that `sha256sum -c` reads."""
 
 import hashlib
 import re

@@ -38,7 +38,7 @@ class Finder:
                 )
         self._core = self._ov.Core()
         self._compiled: dict[str, Any] = {}
-        self._compiling = threading.Lock()
+        self._calling = threading.Lock()
         self._thread = threading.local()
 
     def faces(self, image: np.ndarray) -> np.ndarray:
@@ -77,17 +77,18 @@ class Finder:
         image = cv2.copyMakeBorder(image, *padding, cv2.BORDER_CONSTANT, value=(114, 114, 114))
         key = f"{build.__name__} {image.shape}"
         requests = vars(self._thread)
-        if key not in requests:
-            with self._compiling:
-                if key not in self._compiled:
-                    settings = {"NUM_STREAMS": cv2.getNumberOfCPUs(), "ENABLE_CPU_PINNING": False}
-                    settings["INFERENCE_NUM_THREADS"] = settings["NUM_STREAMS"]
-                    self._compiled[key] = self._core.compile_model(build(*image.shape[:2]), "CPU", settings)
-            requests[key] = self._compiled[key].create_infer_request()
-        request = requests[key]
-        request.start_async(image[None])
-        request.wait()
-        return [tensor.data[0] for tensor in request.output_tensors]
+        # OpenVINO's bindings deadlock if two threads first use them at once, so only the waiting is shared.
+        with self._calling:
+            if key not in self._compiled:
+                cores = cv2.getNumberOfCPUs()
+                settings = {"NUM_STREAMS": cores, "INFERENCE_NUM_THREADS": cores, "ENABLE_CPU_PINNING": False}
+                self._compiled[key] = self._core.compile_model(build(*image.shape[:2]), "CPU", settings)
+            if key not in requests:
+                requests[key] = self._compiled[key].create_infer_request()
+            requests[key].start_async(image[None])
+        requests[key].wait()
+        with self._calling:
+            return [tensor.data[0] for tensor in requests[key].output_tensors]
 
     def _face_model(self, height: int, width: int) -> Any:
         """BlazeFace (full range), ending in a map of logits and a map of box offsets and sizes."""

@@ -1,7 +1,7 @@
 """Adding a contribution to a dataset.
 
-It is unpacked and checked in a hidden folder. Each drive is then built with its files in `staging`, and enters
-the dataset by one rename; from then on `recover` can finish the job after a kill.
+It is unpacked and checked in a hidden folder. Each drive is then built with its files in `staging`, and
+enters the dataset by one rename; from then on `recover` can finish the job after a kill.
 """
 
 import os

@@ -103,7 +103,7 @@ def _choose(root: Path, everything: Frames, config: PackConfig) -> tuple[Frames,
 def _anonymise(
     finder: Finder | None, drive: Drive, row: Row
 ) -> tuple[dict[str, bytes], dict[str, int], Html]:
-    """A pair's files as they will be shared, how many regions were blurred, and its place on the review sheet."""
+    """A pair's files as they will be shared, the regions blurred, and its picture for the review sheet."""
     files = read_files(drive, row)
     image = decode_image(files["image"], cv2.IMREAD_COLOR, drive.path(row))
     found = {}
@@ -127,8 +127,8 @@ def _public_name(drive: Drive, first: Row) -> str:
 
 
 def _withdrawn(everything: Frames, drive: Drive) -> list[int]:
-    rows = everything.take(everything.owner == everything.drives.index(drive)).rows
-    return [row.frame for row in rows if row.withdrawn]
+    table = everything.table[everything.owner == everything.drives.index(drive)]
+    return table["frame"][table["withdrawn"] > 0].tolist()
 
 
 def _public_info(drive: Drive, rows: list[Row], withdrawn: list[int], config: PackConfig) -> dict[str, Any]:

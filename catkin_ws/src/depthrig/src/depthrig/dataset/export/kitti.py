@@ -44,7 +44,7 @@ def export_kitti(frames: Frames, out: Path) -> None:
 
 
 def _drive_folders(frames: Frames, raw: Path) -> dict[str, Path]:
-    """Each drive's DATE/DATE_drive_NNNN_sync. KITTI has one calibration a date, so another view takes the next."""
+    """Each drive's folder. KITTI has one calibration a date, so another view takes the next date."""
     calibrations: dict[str, str] = {}
     folders: dict[str, Path] = {}
     for position in np.unique(frames.owner, return_index=True)[1]:
