@@ -1,6 +1,9 @@
 # CITY=berkeley docker compose up     collect, in the car
-# docker compose run --rm demo        the same on simulated sensors
+# docker compose run --rm doctor      check the rig before a drive
+# docker compose run --rm calibrate   guided calibration
+# docker compose run --rm demo        collect from simulated sensors
 # docker compose run --rm test        the test suite
+# docs/drive.md lists the variables.
 name: depthrig
 
 x-common: &common
@@ -23,32 +26,93 @@ x-common: &common
     options: {max-size: 10m, max-file: "3"}
   stop_grace_period: 30s
 
+# The whole of /dev, since a replugged camera is a new node. The rules open only video (81) and USB (189).
+x-sensors: &sensors
+  <<: *common
+  device_cgroup_rules: ["c 81:* rw", "c 189:* rw"]
+  group_add: ["${VIDEO_GID:-44}"]
+x-mounts:
+  - &dev /dev:/dev
+  - &calibration ./calibration:/opt/depthrig/calibration:ro
+  - &data ${DATA:-./data}:/opt/depthrig/data:${DATA_PROPAGATION:-rprivate}
+  - &city city:/run/depthrig
+  - &vendor ${LIVOX_WS:-/dev/null}:/opt/livox_ws:ro
+
+volumes:
+  city:
+
 services:
-  collect:
+  # Runs only when someone types `up`. Docker restarts `collect` alone after a reboot, and then it has no city.
+  city:
     <<: *common
+    entrypoint: [docker/city, set]
+    command: []
+    environment:
+      CITY: ${CITY:-}
+    volumes: [*city]
+
+  collect:
+    <<: *sensors
     restart: unless-stopped
+    depends_on:
+      city: {condition: service_completed_successfully}
     command:
-      - roslaunch
-      - depthrig
-      - collect.launch
-      - city:=${CITY:-}
+      - docker/collect
+      - rig:=${RIG:-calibration/rig.yaml}
       - geometry:=${GEOMETRY:-paper}
       - limit:=${LIMIT:-0}
-    volumes:
-      - ./calibration:/opt/depthrig/calibration:ro
-      - ${DATA:-./data}:/opt/depthrig/data
+      - camera:=${CAMERA:-}
+      - max_exposure_ms:=${MAX_EXPOSURE_MS:-}
+      - lidar:=${LIDAR:-builtin}
+      - lidar_code:=${LIDAR_CODE:-}
+      - returns:=${RETURNS:-}
+    environment:
+      ROS_MASTER_URI: http://127.0.0.1:${ROS_PORT:-11311}
+    volumes: [*dev, *calibration, *data, *city, *vendor]
     healthcheck:
       test: [CMD, catkin_ws/devel/env.sh, catkin_ws/devel/lib/depthrig/health]
       interval: 30s
       timeout: 15s
       start_period: 30s
 
+  doctor:
+    <<: *sensors
+    profiles: [doctor]
+    command:
+      - depthrig
+      - doctor
+      - --rig=${RIG:-calibration/rig.yaml}
+      - --camera=${CAMERA:-}
+      - --lidar-code=${LIDAR_CODE:-}
+    volumes: [*dev, *calibration, *data]
+
+  calibrate:
+    <<: *sensors
+    profiles: [calibrate]
+    command:
+      - roslaunch
+      - depthrig
+      - calibrate.launch
+      - board:=${BOARD:-7x5}
+      - square:=${SQUARE:-0.08}
+      - lens:=${LENS:-}
+      - camera:=${CAMERA:-}
+      - lidar_code:=${LIDAR_CODE:-}
+      - page_host:=${PAGE_HOST:-127.0.0.1}
+      - simulate:=${SIMULATE:-false}
+    environment:
+      ROS_MASTER_URI: http://127.0.0.1:${ROS_PORT:-11311}
+    volumes:
+      - *dev
+      - ./calibration:/opt/depthrig/calibration
+      - ./demo:/opt/depthrig/demo
+
   demo:
     <<: *common
     profiles: [demo]
     command: [scripts/demo]
     volumes:
-      - ./calibration:/opt/depthrig/calibration:ro
+      - *calibration
       - ./demo:/opt/depthrig/demo
 
   test:
