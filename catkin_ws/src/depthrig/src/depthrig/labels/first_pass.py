@@ -10,7 +10,7 @@ from depthrig.core.projection import render_depth
 from depthrig.core.scan import MILLISECOND_NS, SECOND_NS, Imu, Scan
 from depthrig.core.transforms import invert
 from depthrig.labels.movers import Mover, carry, find_movers
-from depthrig.labels.occlusion import ONE_SWEEP, visible
+from depthrig.labels.occlusion import ONE_SWEEP, covers, seen_by_both
 from depthrig.labels.odometry import CONFIDENT, Odometry
 from depthrig.labels.sweep import FREE, Sweep, straighten, view_reach
 from depthrig.labels.trajectory import TICKS
@@ -19,6 +19,7 @@ HALF_WINDOW_S = 0.05
 _SHORT_HALF_WINDOW_S = 0.025
 _STILL_M, _STILL_RAD = 0.02, 7e-4  # less motion than this in half a window is left alone
 _WAITING_SCANS = 150
+_STRIDE = 3  # a third of the points are enough to give a moving car away
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class FirstPass:
         self._odometry.add_imu(imu)
 
     def label(self, window: Scan, exposure_ns: int) -> Label:
-        """Scans are tracked only now, and only as far as the window, so the order of arrival does not matter."""
+        """Scans are tracked only now, as far as the window, so the order of arrival does not matter."""
         odometry, last_ns = self._odometry, max(window.span_ns[1], window.stamp_ns)
         while self._scans and (self._scans[0].stamp_ns <= last_ns or len(odometry.sweeps) < 2):
             odometry.add_scan(self._scans.popleft())
@@ -63,8 +64,8 @@ class FirstPass:
 
 def _movers_between(before: Sweep, sweep: Sweep, down: np.ndarray) -> list[Mover]:
     """What comes closer enters space that was empty; what draws away leaves empty space behind."""
-    coming = find_movers(sweep, before.judge(sweep) == FREE, [before], down)
-    return coming + find_movers(before, sweep.judge(before) == FREE, [sweep], down, coming)
+    coming = find_movers(sweep, before.judge(sweep, _STRIDE) == FREE, [before], down)
+    return coming + find_movers(before, sweep.judge(before, _STRIDE) == FREE, [sweep], down, coming)
 
 
 def label_window(
@@ -99,7 +100,9 @@ def label_window(
     xyz = straighten(source, times, poses @ rig.camera_from_lidar, -HALF_WINDOW_S, HALF_WINDOW_S)
     if speed_mps is not None:
         carry(xyz, times, pose, time, movers)
-    keep = visible(xyz, view_reach(view), ONE_SWEEP)
+    velocity = (poses[-1, :3, 3] - poses[0, :3, 3]) / (2 * HALF_WINDOW_S)
+    cover = covers(xyz, view_reach(view), ONE_SWEEP)
+    keep = seen_by_both(xyz, cover, times, rig.camera_from_lidar[:3, 3].copy(), velocity)
     if window.offset_ns is None:
         half_s = HALF_WINDOW_S
     elif half_s < HALF_WINDOW_S:

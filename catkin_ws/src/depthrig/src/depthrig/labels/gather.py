@@ -10,7 +10,7 @@ from depthrig.core.projection import render_depth
 from depthrig.core.transforms import invert
 from depthrig.labels.first_pass import HALF_WINDOW_S, Label
 from depthrig.labels.movers import Mover, carry, find_movers
-from depthrig.labels.occlusion import MANY_SWEEPS, visible
+from depthrig.labels.occlusion import MANY_SWEEPS, covers
 from depthrig.labels.odometry import CONFIDENT, Odometry, smooth
 from depthrig.labels.sweep import FREE, SAME, UNSEEN, Sweep, index_points, verdicts, view_reach
 from depthrig.labels.trajectory import move
@@ -32,13 +32,17 @@ class Points:
     owners: np.ndarray  # (N,) each point's row of `velocities`; -1 for the still world
     lifetimes: np.ndarray  # (N,) for how many seconds it can stand as a label; negative for never
 
+    def at_exposure(self, camera_from_world: np.ndarray, time: float) -> tuple[np.ndarray, ...]:
+        sweep = self.sweep
+        pose, delay = camera_from_world @ sweep.pose, sweep.time - time
+        return _at_exposure(sweep.xyz, sweep.times, self.owners, self.velocities, self.lifetimes, pose, delay)
+
 
 @dataclass(frozen=True, eq=False)
 class Cloud:
-    """What the camera sees at one exposure, in its frame."""
+    """What the camera sees at one exposure."""
 
-    xyz: np.ndarray  # (N, 3) float32
-    trusted: np.ndarray  # (N,) bool: fit to be a label. The others only hide what is behind them
+    xyz: np.ndarray  # (N, 3) float32, in the camera's frame
     label: Label
 
 
@@ -78,24 +82,22 @@ class Gatherer:
             for k in self._linked(sweep.number, range(-8, 9))
             if abs(self._sweeps[k].time - time) < REACH_S + 0.05
         ]
-        parts = [
-            _at_exposure(p.sweep.xyz, p.sweep.times, p.owners, p.velocities, p.lifetimes, camera_from_world @ p.sweep.pose, p.sweep.time - time)
-            for p in map(self.points, near)
-        ]  # fmt: skip
+        parts = [self.points(k).at_exposure(camera_from_world, time) for k in near]
         xyz, ages, trusted = (np.concatenate(column) for column in zip(*parts, strict=True))
         witness, _ = index_points(xyz[ages < _WITNESS_REACH_S], odometry.shape)
-        verdict = verdicts(xyz, np.eye(4), witness)
+        verdict = verdicts(xyz, np.eye(4), witness, 1)
         present = np.flatnonzero((verdict != FREE) & (verdict != UNSEEN))
         xyz, ages, trusted = xyz.take(present, axis=0), ages[present], trusted[present]
-        trusted &= visible(xyz, view_reach(view), MANY_SWEEPS)
+        trusted &= covers(xyz, view_reach(view), MANY_SWEEPS) == 0
+        xyz = xyz.take(np.flatnonzero(trusted), axis=0)
         label = Label(
-            render_depth(view, np.eye(4), xyz.take(np.flatnonzero(trusted), axis=0)),
+            render_depth(view, np.eye(4), xyz),
             "lidar+gyro" if odometry.has_gyro(sweep) else "lidar",
             max(round(2e3 * float(ages[trusted].max(initial=0)), -1), 2e3 * HALF_WINDOW_S),
             round(sweep.confidence, 2),
             round(float(np.linalg.norm(odometry.trajectory.velocity(sweep.number))), 2),
         )
-        return Cloud(xyz, trusted, label)
+        return Cloud(xyz, label)
 
     def _linked(self, k: int, steps: tuple[int, ...] | range) -> list[int]:
         """The sweeps so many steps from k, if good odometry leads all the way to them."""

@@ -12,6 +12,8 @@ from depthrig.labels.sweep import Sweep
 from depthrig.labels.trajectory import move, rotate
 
 _FEWEST_POINTS = 4
+_FEWEST_AT_1_M = 1200  # falls with the square of the distance; smaller clusters are glass and foliage
+_MANY_POINTS = 60
 _MOST_CLUSTERS = 12  # the nearest ones are examined
 _CELL_ACROSS_M, _CELL_ALONG_M = 0.4, 1.5
 _STEP_MPS, _ACROSS_STEPS, _ALONG_STEPS = 0.75, 20, 60  # the velocities searched, to each side of zero
@@ -137,7 +139,7 @@ def _examine(points: np.ndarray, clusters: np.ndarray, large: np.ndarray, target
                 for j in range(4):
                     members[size, j] = points[i, j]
                 size += 1
-        if size < _FEWEST_POINTS:
+        if size < _FEWEST_POINTS or size < min(_FEWEST_AT_1_M / members[0, 2] ** 2, _MANY_POINTS):
             continue
         vx, vz = _velocity(members[:size], targets)
         if math.hypot(vx, vz) > _SLOWEST_MPS:
@@ -195,18 +197,21 @@ def _velocity(points: np.ndarray, targets: np.ndarray) -> tuple[float, float]:
                             voter[row, column] = i << 2
                         votes[row, column] += voter[row, column] & ballot != ballot
                         voter[row, column] |= ballot
-    best, vx, vz = 0.0, 0.0, 0.0
+    best, vx, vz, peak_row, peak_column = 0.0, 0.0, 0.0, 0, 0
     for row in range(votes.shape[0]):
         for column in range(votes.shape[1]):
             x, z = (row - _ACROSS_STEPS - 1) * _STEP_MPS, (column - _ALONG_STEPS - 1) * _STEP_MPS
             score = votes[row, column] * (1 - 0.02 * abs(x) - 0.002 * abs(z))  # traffic follows the road
             if score > best:
-                best, vx, vz = score, x, z
+                best, vx, vz, peak_row, peak_column = score, x, z, row, column
     if best < max(3, 0.25 * len(sample) * (sides[0] + sides[1])):
         return 0.0, 0.0
-    if votes[_ACROSS_STEPS + 1, _ALONG_STEPS + 1] > 0.7 * best:
-        if len(points) < 25:
-            return 0.0, 0.0
+    at_rest = rival = votes[_ACROSS_STEPS + 1, _ALONG_STEPS + 1]
+    for column in range(votes.shape[1]):  # a wall along the road fits every speed
+        rival = max(rival, votes[peak_row, column] * (abs(column - peak_column) > 4))
+    if rival > 0.6 * best and len(points) < _MANY_POINTS:
+        return 0.0, 0.0
+    if at_rest > 0.9 * best:
         vx, vz = 0.0, 0.0
     return _refine(points[:: 1 + len(points) // (2 * _SAMPLE)], targets, heights, tolerance, vx, vz)
 

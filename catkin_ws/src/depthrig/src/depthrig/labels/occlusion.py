@@ -4,13 +4,15 @@ Inverse depth is linear across a plane, so a morphological closing of it never r
 however slanted or sparse. It does fill the gaps in a nearer surface, and what shows through them is hidden.
 """
 
+import math
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 from numba import njit
 
-_CLOSEST_PLANE_M = 1.2  # no road or wall passes nearer to the camera; this bounds the slope of inverse depth
+CLOSEST_PLANE_M = 1.2  # no road or wall passes nearer to the camera; this bounds the slope of inverse depth
+_LEAST_PARALLAX = 0.0045  # of x / z: about the spacing of the points that outline a gap
 _SCALE = 30_000  # inverse depth is held in 16 bits
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 
@@ -27,13 +29,16 @@ ONE_SWEEP = Sieve(0.006, ((5, np.inf),), 0)
 MANY_SWEEPS = Sieve(0.002, ((9, np.inf), (21, 14.0)), 1)
 
 
-def visible(xyz: np.ndarray, reach: np.ndarray, sieve: Sieve) -> np.ndarray:
-    """Which camera-frame points no nearer surface covers, within `reach` of x / z and y / z."""
+def covers(xyz: np.ndarray, reach: np.ndarray, sieve: Sieve) -> np.ndarray:
+    """The inverse depth of the nearer surface that covers each camera-frame point, or 0 if there is none.
+
+    Only points within `reach` of x / z and y / z are looked at.
+    """
     columns, rows = 2 * (reach / sieve.cell).astype(int) + 4
     inverse, cells, top, bottom = _nearest(xyz, sieve.cell, rows, columns)
     band = inverse[top : bottom + 1]
     if not len(band):
-        return np.zeros(len(xyz), bool)
+        return np.zeros(len(xyz), np.float32)
     cover = band
     for size, depth_m in sieve.gaps:
         near = cv2.threshold(band, _SCALE / depth_m, 0, cv2.THRESH_TOZERO)[1]
@@ -41,8 +46,8 @@ def visible(xyz: np.ndarray, reach: np.ndarray, sieve: Sieve) -> np.ndarray:
         cover = cv2.max(cover, closed)
     inner = cv2.erode(cover, _NEIGHBOURS)
     outer = cv2.dilate(cover, _NEIGHBOURS, iterations=sieve.fringe)
-    slope = (1.5 + sieve.fringe) * sieve.cell / _CLOSEST_PLANE_M
-    return _uncovered(xyz, cells, top * columns, inner.ravel(), outer.ravel(), slope)
+    slope = (1.5 + sieve.fringe) * sieve.cell / CLOSEST_PLANE_M
+    return _covering(xyz, cells, top * columns, inner.ravel(), outer.ravel(), slope)
 
 
 @njit(cache=True, nogil=True, fastmath=True)
@@ -63,12 +68,32 @@ def _nearest(
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _uncovered(
+def _covering(
     xyz: np.ndarray, cells: np.ndarray, first: int, inner: np.ndarray, outer: np.ndarray, slope: float
 ) -> np.ndarray:
-    seen = np.zeros(len(xyz), np.bool_)
+    found = np.zeros(len(xyz), np.float32)
     for i in range(len(xyz)):
         if cells[i] >= 0:
             limit = _SCALE / max(0.985 * xyz[i, 2] - 0.1, 0.01)
-            seen[i] = inner[cells[i] - first] <= limit and outer[cells[i] - first] <= limit + slope * _SCALE
+            k = cells[i] - first
+            if inner[k] > limit or outer[k] > limit + slope * _SCALE:
+                found[i] = outer[k] / _SCALE
+    return found
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def seen_by_both(
+    xyz: np.ndarray, cover: np.ndarray, times: np.ndarray, origin: np.ndarray, velocity: np.ndarray
+) -> np.ndarray:
+    """Points that nothing covers, and those that the LiDAR saw through a gap from nearly the camera's place.
+
+    At each point's time the LiDAR was at `origin + velocity * time`, in the camera's frame.
+    """
+    seen = cover == 0
+    for i in range(len(xyz)):
+        if cover[i] > 0:
+            w, ahead = 1 / xyz[i, 2], origin[2] + velocity[2] * times[i]
+            across = origin[0] + velocity[0] * times[i] - ahead * xyz[i, 0] * w
+            down = origin[1] + velocity[1] * times[i] - ahead * xyz[i, 1] * w
+            seen[i] = math.hypot(across, down) * (cover[i] - w) < _LEAST_PARALLAX
     return seen

@@ -1,6 +1,7 @@
 """The rig's motion, from planes that successive sweeps share and from the gyro."""
 
 from collections import deque
+from collections.abc import Iterable
 
 import numpy as np
 from numba import njit
@@ -15,24 +16,26 @@ CONFIDENT = 0.5
 _SHORTEST_SWEEP_NS = 80_000_000  # quicker scans are joined
 _LONGEST_GAP_S = 0.45  # from the end of one sweep to the end of the next
 _USUAL_SWEEP_S = 0.1
+_IMU_SAMPLES = 20_000
 _GYRO_GAP_S = 0.03
 _BIAS_SIGMA, _BIAS_DRIFT = 0.01, 2e-4  # rad/s: at first, and from one sweep to the next
 _LIVE_SPACING, _FINE_SPACING = 6, 4
 _BASELINES = (1, 2, 4, 6)  # sweeps between the sightings that smoothing compares
 _RECHECK_EVERY = 10
+_COASTING = 0.75  # what is left of the confidence after a sweep that adds none
 
 
 class Odometry:
     """Follows one unbroken run of sweeps; after a gap it starts again, with a new trajectory."""
 
-    def __init__(self, camera_from_lidar: np.ndarray, view: Camera) -> None:
+    def __init__(self, camera_from_lidar: np.ndarray, view: Camera, imu: Iterable[Imu] = ()) -> None:
         self.camera_from_lidar, self.shape = camera_from_lidar, grid_shape(view)
         self._origin_ns: int | None = None
         self._tracked = 0  # sweeps from which the gyro's bias has been learnt
         self.sweeps: list[Sweep] = []
         self.trajectory = Trajectory(0.0)
         self.down = np.array([0.0, 1.0, 0.0])  # the road's normal in the camera's frame
-        self._imu: deque[Imu] = deque(maxlen=4000)
+        self._imu: deque[Imu] = deque(imu, maxlen=_IMU_SAMPLES)
         self._parts: list[Scan] = []
         self._matches: list[Matches] = []
 
@@ -59,7 +62,7 @@ class Odometry:
         if timed and end_ns - start_ns < _SHORTEST_SWEEP_NS:
             return None
         self._parts, end = [], self.seconds(end_ns)
-        if not (self.sweeps and 0.01 < end - self.trajectory.times[-1] < _LONGEST_GAP_S):
+        if not self.sweeps or self._is_gap(end):
             self.trajectory = Trajectory(self.seconds(start_ns) - (0 if timed else _USUAL_SWEEP_S))
             self.sweeps, self._matches, self._tracked = [], [], 0
         self.trajectory.extend(end, self._turns(self.trajectory.times[-1], end))
@@ -74,6 +77,13 @@ class Odometry:
         if len(self.sweeps) > 1:
             self._track(sweep, self.sweeps[-2])
         return sweep
+
+    def is_cut_off_from(self, scan: Scan) -> bool:
+        """Would this scan start a new run?"""
+        return bool(self.sweeps) and self._is_gap(self.seconds(scan.span_ns[1]))
+
+    def _is_gap(self, end: float) -> bool:
+        return not 1e-3 < end - self.trajectory.times[-1] < _LONGEST_GAP_S
 
     def forget(self, keep: int) -> None:
         del self.sweeps[:-keep]
@@ -130,7 +140,8 @@ class Odometry:
             self._place(sweep)
         self._matches = [match]
         before.pose, sweep.pose = trajectory.poses(np.array([before.time, sweep.time]))
-        sweep.confidence = _confidence(match.sightings[inliers, 0], match.normals[inliers], self.down)
+        support = _confidence(match.sightings[inliers, 0], match.normals[inliers], self.down)
+        sweep.confidence = max(support, _COASTING * before.confidence)
         if before.number == 0:
             before.confidence = sweep.confidence
 
@@ -146,13 +157,15 @@ def smooth(odometry: Odometry) -> None:
         matches += [match_planes(planes, sweep, sweeps[k - back]) for back in _BASELINES if back <= k]
     if not matches:
         return
+    support = np.zeros(len(sweeps))
     bias_sigma = _BIAS_SIGMA if sum(sweep.confidence >= CONFIDENT for sweep in sweeps) > 5 else _BIAS_DRIFT
     for match, inliers in zip(matches, trajectory.adjust(matches, trajectory.first, bias_sigma), strict=True):
         if match.first - match.second == 1:
-            support = _confidence(match.sightings[inliers, 0], match.normals[inliers], odometry.down)
-            sweeps[match.first - trajectory.first].confidence = support
-    sweeps[0].confidence = sweeps[1].confidence
-    for sweep in sweeps:
+            k = match.first - trajectory.first
+            support[k] = _confidence(match.sightings[inliers, 0], match.normals[inliers], odometry.down)
+    support[0], numbers = support[1], np.arange(len(sweeps))
+    for k, sweep in enumerate(sweeps):
+        sweep.confidence = float((support * _COASTING ** np.abs(numbers - k)).max())
         sweep.place(trajectory, odometry.camera_from_lidar, odometry.shape)
 
 
@@ -174,7 +187,7 @@ def _ahead(
 
 @njit(cache=True, nogil=True)
 def _integrate(samples: np.ndarray, pose: np.ndarray, start: float, end: float) -> np.ndarray:
-    """Rows of time, gyro and accelerometer to rotation vectors in the camera's frame; NaN if they won't do."""
+    """Rows of time, gyro and accelerometer to rotation vectors in the camera's frame; NaN if unusable."""
     turns, step = np.zeros((TICKS, 3)), (end - start) / (TICKS - 1)
     up, force, k = 0.0, 0.0, 0
     for sample in samples:

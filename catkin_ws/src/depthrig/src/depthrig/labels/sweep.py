@@ -9,8 +9,9 @@ from depthrig.labels.trajectory import TICKS, Trajectory, move
 
 CELL = 0.006  # of x / z and y / z: a third of a degree, about the spacing of a Horizon's points
 NEAREST_M = 0.5
-# What a sweep says of a place: nothing near that direction, something in the way, a surface there, empty space.
+# What a sweep says of a place: no ray that way, something in front, a surface there, or empty space.
 UNSEEN, HIDDEN, SAME, FREE = range(4)
+_HOLD_S = 1e-4  # points this close in time share a pose
 _BORDER = 7  # empty cells around the grid, so that windows need no bounds checks
 
 
@@ -45,35 +46,35 @@ def cell_of(grid: np.ndarray, x: float, y: float, z: float) -> tuple[int, int]:
 def straighten(xyz: np.ndarray, times: np.ndarray, poses: np.ndarray, start: float, end: float) -> np.ndarray:
     """Move each point by the pose of its own time, from poses spread evenly between `start` and `end`."""
     moved, per_second = np.empty_like(xyz), (len(poses) - 1) / (end - start)
+    held, pose = np.float32(1e9), np.empty((3, 4), np.float32)
     for i in range(len(xyz)):
-        position = (times[i] - start) * per_second
-        k = min(max(int(position), 0), len(poses) - 2)
-        blend, x, y, z = position - k, xyz[i, 0], xyz[i, 1], xyz[i, 2]
-        for j in range(3):
-            early = poses[k, j, 0] * x + poses[k, j, 1] * y + poses[k, j, 2] * z + poses[k, j, 3]
-            late = (
-                poses[k + 1, j, 0] * x + poses[k + 1, j, 1] * y + poses[k + 1, j, 2] * z + poses[k + 1, j, 3]
-            )
-            moved[i, j] = early + blend * (late - early)
+        if abs(times[i] - held) > _HOLD_S:
+            held = times[i]
+            position = (held - start) * per_second
+            k = min(max(int(position), 0), len(poses) - 2)
+            for a in range(3):
+                for b in range(4):
+                    pose[a, b] = poses[k, a, b] + (position - k) * (poses[k + 1, a, b] - poses[k, a, b])
+        moved[i, 0], moved[i, 1], moved[i, 2] = move(pose, xyz[i, 0], xyz[i, 1], xyz[i, 2])
     return moved
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, fastmath=True)
 def index_points(xyz: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     """For each cell, the z and the number of its nearest point. Where z is 0 there is none."""
     depth, index = np.zeros(shape, np.float32), np.empty(shape, np.int32)
     for i in range(len(xyz)):
         row, column = cell_of(depth, xyz[i, 0], xyz[i, 1], xyz[i, 2])
-        if row >= 0 and (depth[row, column] == 0 or xyz[i, 2] < depth[row, column]):
+        if row >= 0 and not 0 < depth[row, column] <= xyz[i, 2]:
             depth[row, column], index[row, column] = xyz[i, 2], i
     return depth, index
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def verdicts(xyz: np.ndarray, grid_from_points: np.ndarray, depth: np.ndarray) -> np.ndarray:
+def verdicts(xyz: np.ndarray, grid_from_points: np.ndarray, depth: np.ndarray, stride: int) -> np.ndarray:
     """What the rays of a grid say of each point: UNSEEN, HIDDEN, SAME or FREE."""
     found = np.zeros(len(xyz), np.uint8)
-    for i in range(len(xyz)):
+    for i in range(0, len(xyz), stride):
         x, y, z = move(grid_from_points, xyz[i, 0], xyz[i, 1], xyz[i, 2])
         row, column = cell_of(depth, x, y, z)
         if row < 0:
@@ -131,9 +132,9 @@ class Sweep:
         """This sweep's frame from the other's."""
         return invert(self.pose) @ other.pose
 
-    def judge(self, other: "Sweep") -> np.ndarray:
-        """This sweep's verdict on each of the other's points."""
-        return verdicts(other.xyz, self.frame_of(other), self.depth)
+    def judge(self, other: "Sweep", stride: int = 1) -> np.ndarray:
+        """This sweep's verdict on the other's points; UNSEEN for those that the stride passes over."""
+        return verdicts(other.xyz, self.frame_of(other), self.depth, stride)
 
 
 _SHARES = np.linspace(0, 1, TICKS)

@@ -93,20 +93,16 @@ class Trajectory:
         for match in matches:
             a, b = match.first - self.first, match.second - self.first
             columns = np.concatenate([np.arange(6 * a, 6 * a + 12), np.arange(6 * b, 6 * b + 12)])
-            cells = (columns[:, None] * size + columns).ravel()
-            blocks.append((columns, cells, *_linearise(self.times, self.knots, self.turns, a, b, *match[2:])))
+            blocks.append((columns, *_linearise(self.times, self.knots, self.turns, a, b, *match[2:])))
         free, step = 6 * (max(fixed - self.first, 0) + 1), np.zeros(size)
         for width in _NARROWING:
             hessian, gradient = prior[0].copy(), prior[1].copy()
-            for columns, cells, jacobian, residuals in blocks:
-                errors = (residuals + jacobian @ step[columns]) / (INLIER * width)
-                weighted = jacobian.T / (1 + errors * errors) ** 2
-                np.add.at(hessian.ravel(), cells, (weighted @ jacobian).ravel())
-                np.add.at(gradient, columns, weighted @ residuals)
+            for columns, jacobian, residuals in blocks:
+                _add_matches(hessian, gradient, columns, jacobian, residuals, step[columns], INLIER * width)
             step[free:] = -np.linalg.solve(hessian[free:, free:], gradient[free:])
         _apply(self.knots, step)
         self.gyro_bias = self.gyro_bias + step[-3:]
-        return [np.abs(residuals + jacobian @ step[cols]) < INLIER for cols, _, jacobian, residuals in blocks]
+        return [np.abs(residuals + step[cols] @ jacobian) < INLIER for cols, jacobian, residuals in blocks]
 
 
 @njit(cache=True, nogil=True)
@@ -200,7 +196,7 @@ def _linearise(
     sigmas: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Distances between the sightings, in sigmas, and their slopes in the four knots' shifts and turns."""
-    jacobian, residuals = np.empty((len(sigmas), 24)), np.zeros(len(sigmas))
+    jacobian, residuals = np.empty((24, len(sigmas))), np.zeros(len(sigmas))
     poses = _poses(times, knots, turns, sightings[:, 0, 3].copy())
     others = _poses(times, knots, turns, sightings[:, 1, 3].copy())
     for m in range(len(sigmas)):
@@ -212,9 +208,44 @@ def _linearise(
             share = (sightings[m, side, 3] - times[k]) / (times[k + 1] - times[k])
             slopes = (nx, ny, nz, y * nz - z * ny, z * nx - x * nz, x * ny - y * nx)
             for i in range(6):
-                jacobian[m, 12 * side + i] = gain * slopes[i] * (1 - share)
-                jacobian[m, 12 * side + 6 + i] = gain * slopes[i] * share
+                jacobian[12 * side + i, m] = gain * slopes[i] * (1 - share)
+                jacobian[12 * side + 6 + i, m] = gain * slopes[i] * share
     return jacobian, residuals
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _add_matches(
+    hessian: np.ndarray,
+    gradient: np.ndarray,
+    columns: np.ndarray,
+    jacobian: np.ndarray,
+    residuals: np.ndarray,
+    step: np.ndarray,
+    width: float,
+) -> None:
+    """Add to the normal equations, weighting down the matches that are still far off after `step`."""
+    weights, weighted = residuals.copy(), np.empty_like(residuals)
+    for i in range(len(columns)):
+        for m in range(len(residuals)):
+            weights[m] += jacobian[i, m] * step[i]
+    for m in range(len(residuals)):
+        weights[m] = 1 / (1 + (weights[m] / width) ** 2) ** 2
+    for i in range(len(columns)):
+        for m in range(len(residuals)):
+            weighted[m] = weights[m] * jacobian[i, m]
+        gradient[columns[i]] += _dot(weighted, residuals)
+        for j in range(i + 1):
+            product = _dot(weighted, jacobian[j])
+            hessian[columns[i], columns[j]] += product
+            hessian[columns[j], columns[i]] += product * (j < i)
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _dot(a: np.ndarray, b: np.ndarray) -> float:
+    total = 0.0
+    for m in range(len(a)):
+        total += a[m] * b[m]
+    return total
 
 
 @njit(cache=True, nogil=True)

@@ -1,36 +1,166 @@
-"""Rebuilding a drive's pairs from its raw log."""
+"""Rebuilding a drive's pairs from its raw log: a survey of the sensors' alignment, and then the labels.
 
-from collections.abc import Callable
-from dataclasses import replace
+The log is read twice, in order, and only this process touches the dataset. Each pair is replaced whole or
+not at all, so the work can be stopped at any moment and run again.
+"""
 
-from depthrig.core.camera import Rig
-from depthrig.dataset.drive import CLOSED, REBUILDING, Drive
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from depthrig.core.camera import Camera, Rig
+from depthrig.core.errors import DepthrigError
+from depthrig.core.scan import MILLISECOND_NS, SECOND_NS
+from depthrig.core.view import make_view
+from depthrig.dataset.drive import CLOSED, OPEN, REBUILDING, Drive
+from depthrig.dataset.index import PAIR, Row, checksum
 from depthrig.dataset.writer import DriveWriter
+from depthrig.formats import messages
+from depthrig.formats.images import parse_image
+from depthrig.formats.layout import SUFFIXES
 from depthrig.formats.rawlog import log_files, read_log
-from depthrig.pipeline.events import Pairing, Unpaired
-from depthrig.pipeline.labeller import Labeller
+from depthrig.formats.rig import fit_rig, rig_to_dict
+from depthrig.labels.alignment import conclude
+from depthrig.pipeline.events import Frame, Unpaired
 from depthrig.pipeline.pairer import pair_messages
 from depthrig.pipeline.pairs import frame_row
+from depthrig.pipeline.second_pass import Recipe, label_stretch, survey_stretch
+from depthrig.pipeline.stretches import Stretch, cut_stretches
+from depthrig.pipeline.workers import Workers
+
+_LABEL_S, _SURVEY_S = 3.0, 2.5  # the lengths of stretches
+_SURVEYS, _SURVEY_EVERY_S = 8, 20.0  # about this many a drive, and at least one in this time
+_FRAMES_PER_S = 10
+
+_SURVEY_SHARE = 0.15  # of the work
+
+Progress = Callable[[float], object]  # told how many more frames' worth of the work is done
 
 
-def relabel(drive: Drive, rig: Rig, geometry: str, progress: Callable[[], object]) -> None:
+@dataclass(frozen=True)
+class Outcome:
+    rows: list[Row]
+    findings: dict[str, Any]  # as under "labels" in drive.json
+    not_in_log: int  # pairs that were left as they were
+
+
+def relabel(
+    drive: Drive,
+    workers: Workers,
+    *,
+    rig: Rig | None = None,
+    geometry: str | None = None,
+    surfaces: bool = False,
+    progress: Progress = lambda frames: None,
+) -> Outcome:
+    """Whatever is not given stays as the drive has it. A drive that has surfaces keeps them."""
     with DriveWriter(drive) as writer:
-        old = {row.frame: row for row in drive.rows()}
-        drive.info["state"] = REBUILDING
+        info, old = drive.info, {row.frame: row for row in drive.rows()}
+        rig, geometry = _fitted(drive, rig), geometry or info["geometry"]
+        findings, logged = _survey(drive, rig, workers, progress)
+        findings["surfaces"] = surfaces or any(row.normal_crc32 is not None for row in old.values())
+        missing = sum(row.status == PAIR and row.frame not in logged for row in old.values())
+        changed = info["state"] == REBUILDING or _differs(drive, rig, make_view(rig, geometry))
+        if changed and missing:
+            raise DepthrigError(
+                f"{missing} pairs of drive {drive.id} are not in its raw log, so its rig and geometry cannot change"
+            )
+        unfinished_ingest = info["state"] == OPEN and "fingerprint" in info
+        info.update(labels=findings, state=REBUILDING if changed else info["state"])
+        recipe = Recipe(rig, drive.set_rig(rig, geometry), findings["surfaces"])
         drive.save()
-        labeller, city = Labeller(drive, rig, geometry), drive.info["city"]
-        for event in pair_messages(read_log(log_files(drive.log_folder))):
-            if not isinstance(event, Pairing | Unpaired):
-                labeller.observe(event)
-                continue
-            row = frame_row(event.frame, city)
-            if before := old.get(row.frame):
-                city = before.city
-                row = replace(row, city=city, name=before.name, withdrawn=before.withdrawn)
-            if isinstance(event, Unpaired):
-                row.status = event.reason
-            writer.add(row, labeller.label(row, event) if isinstance(event, Pairing) else {})
-            progress()
-            if row.frame % 50 == 0:
-                writer.commit()
-        drive.info["state"] = CLOSED
+        _Rebuild(writer, old, keep_images=not changed, progress=progress).run(recipe, workers)
+        info["state"] = OPEN if unfinished_ingest else CLOSED
+    return Outcome(drive.rows(), findings, missing)
+
+
+def _differs(drive: Drive, rig: Rig, view: Camera) -> bool:
+    old_rig, old_view = drive.rig, drive.view
+    if old_rig is None or old_view is None:
+        return False
+    return (
+        rig_to_dict(old_rig) != rig_to_dict(rig)
+        or old_view.size != view.size
+        or (old_view.matrix != view.matrix).any()
+    )
+
+
+def _fitted(drive: Drive, rig: Rig | None) -> Rig:
+    """The drive's own rig, or the given one if it suits the logged images."""
+    if rig is None:
+        if (rig := drive.rig) is None:
+            raise DepthrigError(f"drive {drive.id} has no calibration; give one with --rig")
+        return rig
+    for message in read_log(log_files(drive.log_folder)):
+        if message.type in messages.IMAGE_TYPES:
+            with suppress(messages.MessageError):
+                height, width = parse_image(message).bgr().shape[:2]
+                return fit_rig(rig, width, height)
+    raise DepthrigError(f"the raw log of drive {drive.id} holds no readable image")
+
+
+def _stretches(drive: Drive, length_s: float, offset_ms: float) -> Iterator[Stretch | Unpaired]:
+    log = read_log(log_files(drive.log_folder))
+    return cut_stretches(pair_messages(log, round(offset_ms * MILLISECOND_NS)), length_s)
+
+
+def _survey(drive: Drive, rig: Rig, workers: Workers, progress: Progress) -> tuple[dict[str, Any], set[int]]:
+    """What sample stretches say of the time offset and the rig, and which frames the log holds."""
+    logged: set[int] = set()
+    every_ns = SECOND_NS * min(drive.info["counts"]["logged"] / _FRAMES_PER_S / _SURVEYS, _SURVEY_EVERY_S)
+
+    def samples() -> Iterator[tuple[Rig, Stretch]]:
+        last_ns = None
+        for item in _stretches(drive, _SURVEY_S, 0.0):
+            frames = [item.frame] if isinstance(item, Unpaired) else [p.frame for p in item.pairings]
+            logged.update(frame.number for frame in frames)
+            progress(_SURVEY_SHARE * len(frames))
+            if isinstance(item, Stretch) and (last_ns is None or abs(item.span_ns[0] - last_ns) >= every_ns):
+                last_ns = item.span_ns[0]
+                yield rig, item
+
+    return conclude([found for found in workers.map(survey_stretch, samples()) if found]), logged
+
+
+class _Rebuild:
+    def __init__(
+        self, writer: DriveWriter, old: dict[int, Row], *, keep_images: bool, progress: Progress
+    ) -> None:
+        self._writer, self._old, self._keep_images, self._progress = writer, old, keep_images, progress
+        self._drive = writer.drive
+        self._city = self._drive.info["city"]
+
+    def run(self, recipe: Recipe, workers: Workers) -> None:
+        for rebuilt in workers.map(label_stretch, self._tasks(recipe)):
+            for row, files in rebuilt:
+                self._store(row, files)
+            self._writer.commit()
+        self._writer.commit()
+        rows = self._drive.rows()
+        self._drive.save_rows(row if row.status == PAIR else replace(row, name=None) for row in rows)
+
+    def _tasks(self, recipe: Recipe) -> Iterator[tuple[Recipe, Stretch, list[Row]]]:
+        for item in _stretches(self._drive, _LABEL_S, self._drive.info["labels"]["applied_offset_ms"]):
+            if isinstance(item, Unpaired):
+                self._store(replace(self._row(item.frame), status=item.reason), {})
+            else:
+                yield recipe, item, [self._row(pairing.frame) for pairing in item.pairings]
+
+    def _row(self, frame: Frame) -> Row:
+        """A frame keeps its city, name and marks, and its image if that is still right and whole."""
+        if (old := self._old.get(frame.number)) is None:
+            return frame_row(frame, self._city)
+        self._city, row = old.city, frame_row(frame, old.city)
+        row.withdrawn, row.name = old.withdrawn, old.name if old.status == PAIR else None
+        if self._keep_images and old.status == PAIR:
+            path = self._drive.path(old)
+            if path.is_file() and checksum(path.read_bytes()) == old.image_crc32:
+                return replace(old, time_ns=frame.time_ns, normal_crc32=None, boundary_crc32=None)
+        return row
+
+    def _store(self, row: Row, files: dict[str, bytes]) -> None:
+        if row.status != PAIR:
+            row = replace(row, labels=None, **{f"{kind}_crc32": None for kind in SUFFIXES})
+        self._writer.add(row, files)
+        self._progress(1 - _SURVEY_SHARE)

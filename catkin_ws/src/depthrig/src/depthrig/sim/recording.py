@@ -1,19 +1,17 @@
 """A simulated drive as the messages that real drivers would publish, with their clocks and delays."""
 
 import heapq
-import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-from rosbags.rosbag1 import Writer
 
 from depthrig.core.camera import Rig
 from depthrig.core.errors import DepthrigError
 from depthrig.core.scan import SECOND_NS, Scan
 from depthrig.core.view import make_view
-from depthrig.formats import clouds, messages
+from depthrig.formats import bag_writer, clouds, messages
 from depthrig.formats.images import image_bytes
 from depthrig.formats.layout import SUFFIXES
 from depthrig.formats.messages import Message
@@ -147,23 +145,6 @@ def mosaic(bgr: np.ndarray) -> np.ndarray:
 
 def write_bag(path: Path, stream: Iterable[Message]) -> None:
     """Write a ROS 1 bag on the rig's usual topics. It appears only when whole, and replaces nothing."""
-    if path.exists():
-        raise DepthrigError(f"{path} exists; choose another name")
     topics = dict.fromkeys(messages.CLOUD_TYPES, messages.TOPICS[messages.POINT_CLOUD])
     topics |= messages.TOPICS | {messages.STRING: messages.SIMULATED_TOPIC}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
-        with Writer(partial := Path(scratch, "drive.bag")) as bag:
-            connections = {}
-            for message in stream:
-                if (kind := message.type) not in connections:
-                    text, md5 = messages.definition(kind)
-                    connections[kind] = bag.add_connection(
-                        topics[kind],
-                        messages.long_name(kind),
-                        msgdef=text,
-                        md5sum=md5,
-                        latching=int(kind == messages.STRING),
-                    )
-                bag.write(connections[kind], message.arrival_ns, message.data)
-        partial.replace(path)
+    bag_writer.write_bag(path, ((topics[message.type], message) for message in stream))

@@ -1,0 +1,74 @@
+"""Where stretches are worked on: this machine's cores, or a Dask cluster."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from depthrig.core.errors import DepthrigError
+
+CONNECT_S = 10
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Workers:
+    executor: Executor
+    count: int
+
+    def map(self, work: Callable[..., Result], tasks: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
+        """`work(*task)` for each task, in order. Tasks are drawn only as workers come free."""
+        running: deque[Future[Result]] = deque()
+        for task in tasks:
+            running.append(self.executor.submit(work, *task))
+            while running and (len(running) > self.count or running[0].done()):
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+@contextmanager
+def local_workers(count: int | None = None) -> Iterator[Workers]:
+    """Threads, since the kernels release the interpreter's lock; by default one for each core."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    count = count or usable or 1
+    executor = ThreadPoolExecutor(count)
+    try:
+        with threadpool_limits(1):  # BLAS's own threads would only spin against these
+            yield Workers(executor, count)
+    finally:
+        executor.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def cluster_workers(address: str) -> Iterator[Workers]:
+    """The workers of a Dask scheduler. They need depthrig, but not the dataset: each task carries its data."""
+    try:
+        import dask
+        from distributed import Client
+    except ImportError:
+        raise DepthrigError('a cluster needs Dask; in the clone, run: pip install ".[cluster]"') from None
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"}):
+        try:
+            client = Client(address, timeout=CONNECT_S)
+        except (OSError, ValueError) as error:
+            raise DepthrigError(f"no Dask scheduler answers at {address!r}: {error}") from None
+        with client:
+            try:
+                client.wait_for_workers(1, timeout=CONNECT_S)
+            except TimeoutError:
+                raise DepthrigError(f"the Dask scheduler at {address} has no workers") from None
+            try:
+                client.run(_limit_threads)
+            except ImportError:
+                raise DepthrigError(f"install depthrig on the workers of {address}") from None
+            yield Workers(client.get_executor(pure=False), sum(client.nthreads().values()))
+
+
+def _limit_threads() -> None:
+    threadpool_limits(1)
