@@ -65,10 +65,10 @@ def test_padded_rows_and_compressed_images(sensor_msgs):
 
 @pytest.mark.parametrize("shape", [(1, 1), (7, 5), (7, 5, 3), (7, 5, 4)])
 @pytest.mark.parametrize("kind", [np.uint8, np.uint16])
-@pytest.mark.parametrize("sparse", [False, True])
-def test_libpng_reads_our_pngs(shape, kind, sparse):
+@pytest.mark.parametrize("options", [{}, {"sparse": True}, {"mosaic": True}])
+def test_libpng_reads_our_pngs(shape, kind, options):
     pixels = RNG.integers(0, np.iinfo(kind).max, shape, kind)
-    data = np.frombuffer(encode_png(pixels, sparse=sparse), np.uint8)
+    data = np.frombuffer(encode_png(pixels, **options), np.uint8)
     assert (cv2.imdecode(data, cv2.IMREAD_UNCHANGED) == pixels).all()
 
 

@@ -132,7 +132,7 @@ def test_an_interrupted_run_is_finished_by_the_next(tmp_path, how):
         == run("check", tmp_path / "data")
         == 0
     )
-    assert files(tmp_path / "data" / "unsorted") == files(tmp_path / "whole" / "unsorted")
+    assert_same_pairs(tmp_path / "data" / "unsorted", tmp_path / "whole" / "unsorted")
     (drive,) = open_drives(tmp_path / "data")
     assert [m.arrival_ns for m in read_log(log_files(drive.log_folder))] == [
         m.arrival_ns for m in stream if m.type != messages.STRING

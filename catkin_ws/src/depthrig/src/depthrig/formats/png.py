@@ -1,9 +1,10 @@
-"""Standard PNGs, written about four times as fast as libpng writes them: one fixed filter and ISA-L."""
+"""Standard PNGs, written and read several times as fast as by libpng: a fixed filter and ISA-L."""
 
 import struct
 from pathlib import Path
 
 import cv2
+import numba
 import numpy as np
 from isal import isal_zlib
 
@@ -13,11 +14,20 @@ from depthrig.formats.files import read_bytes
 IMAGE_LIMIT_BYTES = 256 << 20
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 _COLOUR_TYPES = {1: 0, 3: 2, 4: 6}
-_NO_FILTER, _UP_FILTER = 0, 2
+_NO_FILTER, _UP_FILTER, _AVERAGE_FILTER = 0, 2, 3
+_PHOTO_WINDOW_BITS = 9  # a photograph has no distant repeats, and not looking for them is faster
+_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_PIXELS_START, _PIXELS_END = 41, -16  # of the one IDAT chunk's body, in a file of ours
+# The bit depths and colour types that are read directly, and the flags under which OpenCV gives the same.
+_DIRECT = {
+    (8, 0): (cv2.IMREAD_UNCHANGED, cv2.IMREAD_GRAYSCALE),
+    (16, 0): (cv2.IMREAD_UNCHANGED,),
+    (8, 2): (cv2.IMREAD_UNCHANGED, cv2.IMREAD_COLOR),
+}
 
 
-def encode_png(pixels: np.ndarray, *, sparse: bool = False) -> bytes:
-    """Encode uint8 or uint16 grey, BGR or BGRA. `sparse` suits maps that are mostly zero."""
+def encode_png(pixels: np.ndarray, *, sparse: bool = False, mosaic: bool = False) -> bytes:
+    """Encode uint8 or uint16 grey, BGR or BGRA. `sparse` suits maps that are mostly zero; `mosaic`, Bayer."""
     height, width = pixels.shape[:2]
     channels = pixels.shape[2] if pixels.ndim == 3 else 1
     if channels > 1:
@@ -26,19 +36,85 @@ def encode_png(pixels: np.ndarray, *, sparse: bool = False) -> bytes:
     filtered = np.empty((height, 1 + rows.shape[1]), np.uint8)
     if sparse:
         filtered[:, 0], filtered[:, 1:] = _NO_FILTER, rows
+    elif mosaic and rows.shape[1] == width:
+        _filter_average(rows, filtered)
     else:
         filtered[:, 0], filtered[0, 1:] = _UP_FILTER, rows[0]
         np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
-    header = struct.pack(">IIBBBBB", width, height, 8 * pixels.itemsize, _COLOUR_TYPES[channels], 0, 0, 0)
-    parts = [b"\x89PNG\r\n\x1a\n"]
-    for kind, body in (b"IHDR", header), (b"IDAT", isal_zlib.compress(filtered.data, 1)), (b"IEND", b""):
+    deflated = isal_zlib.compress(filtered.data, 1, isal_zlib.MAX_WBITS if sparse else _PHOTO_WINDOW_BITS)
+    return _assemble(width, height, 8 * pixels.itemsize, _COLOUR_TYPES[channels], deflated)
+
+
+@numba.njit(cache=True, nogil=True)
+def _filter_average(rows: np.ndarray, filtered: np.ndarray) -> None:
+    for y in range(len(rows)):
+        row, above, out = rows[y], rows[y - 1] if y else np.zeros_like(rows[0]), filtered[y]
+        out[0], out[1] = _AVERAGE_FILTER, row[0] - (above[0] >> 1)
+        here, over, rest = row[1:], above[1:], out[2:]
+        for x in range(len(here)):
+            rest[x] = here[x] - ((np.uint16(row[x]) + np.uint16(over[x])) >> 1)
+
+
+def _assemble(width: int, height: int, bits: int, colour_type: int, deflated: bytes) -> bytes:
+    header = struct.pack(">IIBBBBB", width, height, bits, colour_type, 0, 0, 0)
+    parts = [_SIGNATURE]
+    for kind, body in (b"IHDR", header), (b"IDAT", deflated), (b"IEND", b""):
         crc = isal_zlib.crc32(body, isal_zlib.crc32(kind))
         parts += [struct.pack(">I", len(body)), kind, body, struct.pack(">I", crc)]
     return b"".join(parts)
 
 
+def _decode_own(data: bytes | memoryview, flags: int) -> np.ndarray | None:
+    """The pixels of a sound file laid out exactly as `encode_png` does it; None for any other."""
+    if len(data) <= _PIXELS_START - _PIXELS_END or bytes(data[37:41]) != b"IDAT":
+        return None
+    width, height, bits, colour_type = struct.unpack_from(">IIBB", data, 16)
+    row_bytes = width * bits // 8 * (3 if colour_type else 1)
+    size = height * (1 + row_bytes)
+    if flags not in _DIRECT.get((bits, colour_type), ()) or not height < size <= IMAGE_LIMIT_BYTES:
+        return None
+    deflated = bytes(data[_PIXELS_START:_PIXELS_END])
+    if _assemble(width, height, bits, colour_type, deflated) != bytes(data):
+        return None
+    inflater = isal_zlib.decompressobj()
+    try:
+        filtered = np.frombuffer(inflater.decompress(deflated, size + 1), np.uint8)
+    except isal_zlib.error:
+        return None
+    known = {_NO_FILTER, _UP_FILTER, _AVERAGE_FILTER} if row_bytes == width else {_NO_FILTER, _UP_FILTER}
+    if (
+        not inflater.eof
+        or size != len(filtered)
+        or not known.issuperset(filtered[:: 1 + row_bytes].tobytes())
+    ):
+        return None
+    rows = _unfilter(filtered.reshape(height, -1))
+    if colour_type:
+        return cv2.cvtColor(rows.reshape(height, width, 3), cv2.COLOR_RGB2BGR)
+    return rows.view(">u2").astype(np.uint16) if bits == 16 else rows
+
+
+@numba.njit(cache=True, nogil=True)
+def _unfilter(filtered: np.ndarray) -> np.ndarray:
+    rows = np.empty((len(filtered), filtered.shape[1] - 1), np.uint8)
+    above = np.zeros(rows.shape[1], np.uint8)
+    for y in range(len(rows)):
+        source, row, keep = filtered[y, 1:], rows[y], np.uint8(255 if filtered[y, 0] else 0)
+        if filtered[y, 0] == _AVERAGE_FILTER:
+            left = 0
+            for x in range(len(row)):
+                row[x] = left = (source[x] + ((left + above[x]) >> 1)) & 255
+        else:
+            for x in range(len(row)):
+                row[x] = source[x] + (above[x] & keep)
+        above = row
+    return rows
+
+
 def decode_image(data: bytes | memoryview, flags: int, what: object) -> np.ndarray:
     """Decode a PNG, a JPEG or the like. `what` names it in the error."""
+    if (pixels := _decode_own(data, flags)) is not None:
+        return pixels
     try:
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     except cv2.error:

@@ -6,24 +6,23 @@ A message's log time is its arrival. An image's sequence number is its frame num
 import os
 import struct
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from mcap import records
 from mcap.exceptions import McapError
 from mcap.stream_reader import StreamReader, breakup_chunk
-from mcap.writer import CompressionType, Writer
+from zstandard import ZstdError
 
 from depthrig.core.errors import DepthrigError
 from depthrig.core.scan import SECOND_NS
 from depthrig.formats.files import sync
-from depthrig.formats.messages import TOPICS, Message, definition
+from depthrig.formats.mcap_file import McapFile
+from depthrig.formats.messages import Message
 
 FILE_NS = 60 * SECOND_NS
 RECORD_LIMIT_BYTES = 1 << 29
-# Smaller than an image or a cloud, so that each is written out as soon as it is added.
-_CHUNK_BYTES = 1 << 15
 
 
 class DamagedLogError(DepthrigError):
@@ -42,64 +41,48 @@ class LogWriter:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._file: BinaryIO | None = None
-        self._channels: dict[str, int] = {}
+        self._file: McapFile | None = None
         self._start_ns = 0
 
     def add(self, message: Message) -> None:
         if abs(message.arrival_ns - self._start_ns) >= FILE_NS:
             self.close()
-        try:
-            if self._file is None:
-                self._open(message.arrival_ns)
-            if message.type not in self._channels:
-                text, md5 = definition(message.type)
-                schema = self._writer.register_schema(message.type, "ros1msg", text.encode())
-                channel = self._writer.register_channel(TOPICS[message.type], "ros1", schema, {"md5sum": md5})
-                self._channels[message.type] = channel
-            time_ns = message.arrival_ns
-            self._writer.add_message(
-                self._channels[message.type], time_ns, message.data, time_ns, message.frame
-            )  # type: ignore[arg-type]
-        except OSError:
-            self._abandon()
-            raise
+        with self._abandoned_on_error():
+            self._file = self._file or self._open(message.arrival_ns)
+            self._file.add(message)
 
     def flush(self) -> int | None:
         """Hand everything to the kernel. Returns a descriptor for the caller to sync and close."""
         if self._file is None:
             return None
-        try:
-            self._writer.flush()
-        except OSError:
-            self._abandon()
-            raise
-        return os.dup(self._file.fileno())
+        with self._abandoned_on_error():
+            self._file.flush()
+        return os.dup(self._file.stream.fileno())
 
     def close(self) -> None:
         if self._file is not None:
-            try:
-                self._writer.finish()
-                self._file.flush()
-                os.fsync(self._file.fileno())
-            finally:
-                self._abandon()
+            with self._abandoned_on_error():
+                self._file.finish()
+            self._file = None
 
-    def _open(self, start_ns: int) -> None:
+    def _open(self, start_ns: int) -> McapFile:
         self._folder.mkdir(exist_ok=True)
         number = max((int(path.stem) for path in log_files(self._folder)), default=0) + 1
-        self._file = (self._folder / f"{number:05}.mcap").open("xb")
-        self._writer = Writer(self._file, _CHUNK_BYTES, CompressionType.LZ4)
-        self._writer.start("ros1", "depthrig")
-        self._channels, self._start_ns = {}, start_ns
+        self._file, self._start_ns = McapFile(self._folder / f"{number:05}.mcap"), start_ns
         sync(self._folder)
         sync(self._folder.parent)
+        return self._file
 
-    def _abandon(self) -> None:
-        file, self._file = self._file, None
-        if file is not None:
-            with suppress(OSError):
-                file.close()
+    @contextmanager
+    def _abandoned_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError:
+            file, self._file = self._file, None
+            if file is not None:
+                with suppress(OSError):
+                    file.stream.close()
+            raise
 
 
 def read_log(files: Iterable[Path]) -> Iterator[Message]:
@@ -108,7 +91,7 @@ def read_log(files: Iterable[Path]) -> Iterator[Message]:
         with path.open("rb") as file:
             try:
                 yield from _messages(file)
-            except (McapError, struct.error, ValueError, RuntimeError, KeyError) as error:
+            except (McapError, struct.error, ValueError, ZstdError, KeyError) as error:
                 # A cut leaves nothing after the broken record, or the zeros of blocks never written.
                 if any(block.strip(b"\0") for block in iter(lambda: file.read(1 << 20), b"")):
                     raise DamagedLogError(f"{path} is damaged: {error}") from None

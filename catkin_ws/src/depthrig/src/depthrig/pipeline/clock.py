@@ -60,6 +60,7 @@ class OneClock:
         self._fix: tuple[Fix | None, int] = None, 0
         self._shared: deque[ClockFit] = deque(maxlen=HOLD_LIMIT)
         self._camera_doubts = 0
+        self._camera_latency_ns = 0  # known once the camera has stamped on the host's clock
         self._lidar_fit: ClockFit | None = None
         self._offset_ns = self._end_ns = 0
         self._early_imu: deque[Imu] = deque(maxlen=200)
@@ -159,14 +160,18 @@ class OneClock:
                 yield from self._timed_scan(item, item.seen, item.seen.fit)
 
     def _timed_frame(self, frame: Frame, seen: Observation, fit: ClockFit) -> Frame | Unpaired:
-        offset_ns, was_on_host = fit.offset_ns(frame.time_ns), self.state.get("camera") == "as stamped"
-        still_on_host = was_on_host and _camera_on_host(seen.arrival_ns - seen.sensor_ns)
-        if still_on_host or fit in self._shared or _camera_on_host(offset_ns):
+        offset_ns, delay_ns = fit.offset_ns(seen.sensor_ns), seen.arrival_ns - seen.sensor_ns
+        was_on_host = self.state.get("camera") == "as stamped"
+        if _camera_on_host(offset_ns):
+            self._camera_latency_ns, offset_ns, self._camera_doubts = offset_ns, 0, 0
+        elif fit in self._shared or (was_on_host and _camera_on_host(delay_ns)):
             offset_ns = self._camera_doubts = 0
-        elif was_on_host and self._camera_doubts < 2:
-            # Most likely it was on its way when the host's clock was stepped.
+        elif was_on_host and delay_ns < 0 and self._camera_doubts < 2:
+            # Most likely it was on its way when the host's clock was stepped back.
             self._camera_doubts += 1
             return Unpaired(frame, "clock_jump")
+        else:
+            offset_ns -= self._camera_latency_ns
         self.state["camera"] = "fitted" if offset_ns else "as stamped"
         return replace(frame, time_ns=frame.time_ns + offset_ns - self._camera_offset_ns)
 

@@ -16,6 +16,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from queue import SimpleQueue
 
+import cv2
+from threadpoolctl import threadpool_limits
+
 from depthrig.core.camera import Rig
 from depthrig.core.errors import DepthrigError
 from depthrig.core.scan import SECOND_NS, Fix
@@ -85,6 +88,10 @@ class Recorder:
     def start(self) -> None:
         self._check_disk()
         self._open.enter_context(self._writer)
+        # The work comes in pieces too small to share out: the libraries' own threads would only spin.
+        self._open.enter_context(threadpool_limits(1))
+        self._open.callback(cv2.setNumThreads, cv2.getNumThreads())
+        cv2.setNumThreads(1)
         self._pairs = self._writer.statuses[PAIR]
         self._run(self._log_all, then=self._logged.close)
         self._run(self._label_all, then=self._labelled.set)

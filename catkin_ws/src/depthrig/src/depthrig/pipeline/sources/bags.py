@@ -12,6 +12,7 @@ import mcap.reader
 from rosbags import rosbag1, rosbag2
 from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_typestore
+from zstandard import ZstdError
 
 from depthrig.core.errors import DepthrigError
 from depthrig.formats import messages
@@ -34,6 +35,7 @@ _DAMAGE = (
     mcap.exceptions.McapError,
     struct.error,
     RuntimeError,
+    ZstdError,
     ValueError,
 )
 
