@@ -55,7 +55,7 @@ class Frames:
 
     def by_drive(self, values: Sequence[object]) -> np.ndarray:
         """One value for each drive, spread over its pairs."""
-        return np.array(values)[self.owner]
+        return np.array(values or [False])[self.owner]
 
     @cached_property
     def names(self) -> np.ndarray:
@@ -106,6 +106,9 @@ def read_files(drive: Drive, row: Row) -> dict[str, bytes]:
 
 def pair_view(drive: Drive) -> Camera:
     """The pinhole view of a drive that has pairs."""
-    if drive.view is None:
-        raise DepthrigError(f"{drive.folder / 'drive.json'} is damaged: the drive has pairs but no view")
-    return drive.view
+    view = drive.view
+    if view is None or view.matrix.shape != (3, 3) or not all(isinstance(side, int) for side in view.size):
+        raise DepthrigError(
+            f"{drive.folder / 'drive.json'} is damaged: its pairs have no view and camera matrix"
+        )
+    return view

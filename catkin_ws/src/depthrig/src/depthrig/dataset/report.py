@@ -97,7 +97,7 @@ def _drives(frames: Frames) -> Html:
         size = "{} x {}".format(*view.size) if (view := drive.view) else "no calibration"
         dropped = sum(drive.info["counts"]["dropped"].values())
         offset_ms = (drive.info.get("labels") or {}).get("time_offset_ms")
-        offset = "not measured" if offset_ms is None else f"{offset_ms:+.1f} ms"
+        offset = f"{offset_ms:+.1f} ms" if isinstance(offset_ms, int | float) else "not measured"
         state = drive.info["state"] + (", rig knocked" if quality.knocked_from(drive) else "")
         rows.append((drive.id, f"{pairs:,}", f"{dropped:,}", size, offset, state))
     return html.table(("Drive", "Pairs", "Dropped", "View", "Camera clock", "State"), rows)
@@ -107,7 +107,7 @@ def _histogram(values: np.ndarray, unit: str) -> Html:
     """Over round limits that hold zero and nearly all values; the rest go into the outer bars."""
     values = values[np.isfinite(values)]
     low, high = np.percentile(values, (0.1, 99.9)) if len(values) else (0, 0)
-    reach = max(high, -low, 1e-3)
+    reach = max(high, -low, 1.0)
     step = 4 * 10 ** math.floor(math.log10(reach / 4))
     reach = step * math.ceil(reach / step)
     edges = np.linspace(-reach if low < 0 else 0, reach, 41)
@@ -199,7 +199,9 @@ def _pager(frames: Frames, verdicts: np.ndarray, errors: np.ndarray) -> Html:
 
 def _figures(maps: dict[str, np.ndarray], caption: str) -> list[Html]:
     image = maps["image"]
-    figures = [html.figure(overlay(image, maps["depth"]), "Depth: red is near, blue is far", WIDTH_PX)]
+    figures = [
+        html.figure(overlay(image, maps["depth"], dot_px=2), "Depth: red is near, blue is far", WIDTH_PX)
+    ]
     figures.insert(0, html.figure(image, caption, WIDTH_PX))
     if "normal" in maps:
         figures.append(html.figure(maps["normal"], "Normals: x, y and z as red, green and blue", WIDTH_PX))

@@ -96,7 +96,7 @@ class Dashboard:
                 else ("good", "Finished", "all files are written")
             )
         if status.state == "stalled":
-            return "bad", "No pairs", detail
+            return "bad", "No pairs", detail.removeprefix("no pairs: ")
         if status.state == "paused":
             return "warn", "Paused", "nothing is being recorded"
         if status.alarm or (status.state == "collecting" and any(grave for _, grave, _ in reports.values())):
@@ -120,7 +120,7 @@ class Dashboard:
         pair = self.recorder.latest_pair if self.recorder else None
         with self._drawing:
             if pair and pair is not self._drawn[0] and time.monotonic() - self._drawn_at > PICTURE_S:
-                picture = overlay(pair.image, pair.depth)
+                picture = overlay(pair.image, pair.depth, dot_px=2)
                 self._drawn, self._drawn_at = (pair, html.jpeg(picture, WIDTH_PX)), time.monotonic()
             return self._drawn[1]
 

@@ -6,6 +6,7 @@ enters the dataset by one rename; from then on `recover` can finish the job afte
 
 import os
 import shutil
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
@@ -15,7 +16,7 @@ from typing import NamedTuple
 from depthrig.core.errors import DepthrigError
 from depthrig.dataset.check import check
 from depthrig.dataset.contribution.archive import DATASHEET, LICENCE, unpack
-from depthrig.dataset.drive import Drive, dataset_lock, flock, open_drives
+from depthrig.dataset.drive import Drive, count_frames, dataset_lock, flock, open_drives
 from depthrig.dataset.edit import place, set_withdrawn, take_names
 from depthrig.dataset.frames import settle
 from depthrig.dataset.index import PAIR, Row
@@ -74,7 +75,7 @@ def _verified(path: Path, scratch: Path) -> list[Drive]:
     drives = open_drives(scratch)
     for drive in drives:
         match drive.info:
-            case {"uid": str(), "contribution": {"withdrawn_frames": list(frames)}} if all(
+            case {"uid": str(), "city": str(), "contribution": {"withdrawn_frames": list(frames)}} if all(
                 isinstance(frame, int) for frame in frames
             ):
                 continue
@@ -116,6 +117,7 @@ def _admit(new: dict[Drive, list[Row]], root: Path) -> int:
     with ExitStack() as locks:
         for drive, rows in new.items():
             locks.enter_context(drive.lock())
+            drive.info["counts"] = count_frames(Counter(), {}, 0)
             drive.save_rows(rows)
         if new:
             os.sync()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import cv2
 import numpy as np
+from rosbags.typesys import get_types_from_msg
 from scipy.spatial.transform import Rotation
 
 from depthrig.core.camera import Camera, Rig
@@ -85,6 +86,8 @@ def _camera_info(view: Camera, time_ns: int) -> memoryview:
 
 def _transforms(rig: Rig, time_ns: int) -> memoryview:
     """The camera's pose in the LiDAR's frame, whose z is up."""
+    definition = "geometry_msgs/TransformStamped[] transforms"
+    messages.typestore().register(get_types_from_msg(definition, messages.long_name(TRANSFORMS)))
     pose = invert(rig.camera_from_lidar)
     x, y, z, w = Rotation.from_matrix(pose[:3, :3]).as_quat()
     transform = make(

@@ -1,0 +1,111 @@
+"""The speed of pack, check, report and the reader, on real photographs.
+
+    python benchmarks/dataset.py KITTI_DRIVE [pack] [disk] [scale]
+
+KITTI_DRIVE is a KITTI raw drive; its pairs are repeated to make datasets of any size.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from depthrig.dataset.drive import CLOSED, Drive, open_drives
+from depthrig.dataset.frames import read_files
+
+CITIES = ("berkeley", "campbell", "cupertino", "los-gatos", "palo-alto", "saratoga")
+
+
+def timed(*command: object) -> float:
+    """Wall seconds of a fresh Python process, start-up included."""
+    start = time.perf_counter()
+    subprocess.run([sys.executable, *map(str, command)], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+
+def depthrig(*words: object) -> float:
+    return timed("-m", "depthrig", *words)
+
+
+def grow(seed: Drive, root: Path, pairs: int, *, link: bool) -> Path:
+    """Six drives of the seed's pairs over and over, as copies or as hard links."""
+    rng, originals = np.random.default_rng(0), [row for row in seed.rows() if row.name]
+    contents = [read_files(seed, row) for row in originals]
+    for number, city in enumerate(CITIES):
+        drive = Drive.create(root, city, city=city, geometry="paper", simulated=False, source="benchmark")
+        drive.info.update(state=CLOSED, rig=seed.info["rig"], view=seed.info["view"])
+        (root / city).mkdir()
+        route = (37.3 + number / 50, -122.0) + np.cumsum(rng.normal(0, 2e-5, (pairs // 6, 2)), axis=0)
+        rows = []
+        for frame, (latitude, longitude) in enumerate(route.tolist()):
+            original, stamp = originals[frame % len(originals)], 1_700_000_000 * 10**9 + frame * 10**8
+            row = replace(original, frame=frame + 1, city=city, name=stamp, stamp_ns=stamp, time_ns=stamp)
+            row.latitude, row.longitude, row.probe = latitude, longitude, rng.bytes(32).hex()
+            for kind, content in contents[frame % len(originals)].items():
+                if link:
+                    drive.path(row, kind).hardlink_to(seed.path(original, kind))
+                else:
+                    drive.path(row, kind).write_bytes(content)
+            rows.append(row)
+        drive.save_rows(rows)
+    return root
+
+
+def pack(seed: Drive, scratch: Path) -> None:
+    root, tar = grow(seed, scratch / "pack", 600, link=True), scratch / "600.tar"
+    print(f"pack, 600 pairs: {600 / depthrig('pack', root, '--out', tar, '--keep-poor'):.1f} pairs/s")
+    print(f"merge: {600 / depthrig('merge', tar, scratch / 'merged'):.0f} pairs/s")
+
+
+def disk(seed: Drive, scratch: Path) -> None:
+    root = grow(seed, scratch / "disk", 12_000, link=False)
+    files = sorted(root.glob("*/*.png"))
+    megabytes = sum(path.stat().st_size for path in files) / 1e6
+
+    def forget() -> None:
+        os.sync()
+        for path in files:
+            with path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    for readers in 1, 4:
+        forget()
+        start = time.perf_counter()
+        with ThreadPoolExecutor(readers) as pool:
+            batches = (["cat", *files[at : at + 500]] for at in range(0, len(files), 500))
+            list(pool.map(lambda cat: subprocess.run(cat, stdout=subprocess.DEVNULL, check=True), batches))
+        print(
+            f"{readers} x cat, {megabytes:.0f} MB from the disk: {megabytes / (time.perf_counter() - start):.0f} MB/s"
+        )
+    forget()
+    print(f"check, the same files: {megabytes / depthrig('check', root):.0f} MB/s")
+
+
+def scale(seed: Drive, scratch: Path) -> None:
+    root = grow(seed, scratch / "scale", 222_000, link=True)
+    opening = f"from depthrig.dataset.reader import Dataset; assert len(Dataset({str(root)!r})) > 200_000"
+    print(f"222,000 pairs: open {np.median([timed('-c', opening) for _ in range(3)]):.2f} s, with imports")
+    print(f"report {depthrig('report', root):.1f} s, {(root / 'report.html').stat().st_size / 1e6:.1f} MB")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (pack, disk, scale)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kitti", type=Path)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        depthrig("ingest", args.kitti, "--city", "karlsruhe", "--out", Path(folder, "seed"))
+        for name in args.parts:
+            parts[name](open_drives(Path(folder, "seed"))[0], Path(folder))
+
+
+if __name__ == "__main__":
+    main()
