@@ -7,19 +7,20 @@ import numpy as np
 
 from depthrig.core.camera import Camera, Rig
 from depthrig.core.projection import render_depth
-from depthrig.core.scan import MILLISECOND_NS, SECOND_NS, Imu, Scan
+from depthrig.core.scan import SECOND_NS, Imu, Scan
 from depthrig.core.transforms import invert
-from depthrig.labels.movers import Mover, carry, find_movers
+from depthrig.labels.movers import Mover, carry, movers_between
 from depthrig.labels.occlusion import ONE_SWEEP, covers, seen_by_both
 from depthrig.labels.odometry import CONFIDENT, Odometry
-from depthrig.labels.sweep import FREE, Sweep, straighten, view_reach
+from depthrig.labels.sweep import straighten, view_reach
 from depthrig.labels.trajectory import TICKS
 
 HALF_WINDOW_S = 0.05
 _SHORT_HALF_WINDOW_S = 0.025
 _STILL_M, _STILL_RAD = 0.02, 7e-4  # less motion than this in half a window is left alone
 _WAITING_SCANS = 150
-_STRIDE = 3  # a third of the points are enough to give a moving car away
+_MOVER_MEMORY_S = 0.25
+_TICK_TIMES = np.linspace(-HALF_WINDOW_S, HALF_WINDOW_S, TICKS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,61 +55,51 @@ class FirstPass:
         while self._scans and (self._scans[0].stamp_ns <= last_ns or len(odometry.sweeps) < 2):
             odometry.add_scan(self._scans.popleft())
             odometry.forget(keep=4)
-        sweeps, time = odometry.sweeps, odometry.seconds(exposure_ns)
-        movers = []
-        if len(sweeps) > 1 and sweeps[-1].confidence >= CONFIDENT:
-            movers = _movers_between(sweeps[-2], sweeps[-1], odometry.down)
-        self._movers, earlier = movers, [mover for mover in self._movers if abs(time - mover.time) < 0.25]
-        return label_window(odometry, self._rig, self._view, window, exposure_ns, movers + earlier)
+        time = odometry.seconds(exposure_ns)
+        earlier = [mover for mover in self._movers if abs(time - mover.time) < _MOVER_MEMORY_S]
+        self._movers = movers_at(odometry, time + HALF_WINDOW_S)
+        return label_window(odometry, self._rig, self._view, window, exposure_ns, self._movers + earlier)
 
 
-def _movers_between(before: Sweep, sweep: Sweep, down: np.ndarray) -> list[Mover]:
-    """What comes closer enters space that was empty; what draws away leaves empty space behind."""
-    coming = find_movers(sweep, before.judge(sweep, _STRIDE) == FREE, [before], down)
-    return coming + find_movers(before, sweep.judge(before, _STRIDE) == FREE, [sweep], down, coming)
+def movers_at(odometry: Odometry, time: float) -> list[Mover]:
+    """From the sweep nearest to a time and the one before it."""
+    if (sweep := odometry.sweep_at(time)) is None:
+        return []
+    k = max(odometry.sweeps.index(sweep), 1)
+    return movers_between(odometry.sweeps[k - 1], odometry.sweeps[k], odometry.down)
 
 
 def label_window(
     odometry: Odometry, rig: Rig, view: Camera, window: Scan, exposure_ns: int, movers: list[Mover]
 ) -> Label:
     """Correct for as much of the motion as is known. If some is not, keep only points near the exposure."""
-    time = odometry.seconds(exposure_ns)
-    delay_ns = window.stamp_ns - exposure_ns
+    time, timed = odometry.seconds(exposure_ns), window.offset_ns is not None
     offsets_ns = np.zeros(len(window), np.int64) if window.offset_ns is None else window.offset_ns
-    times = (offsets_ns + delay_ns).astype(np.float32) / np.float32(SECOND_NS)
+    times = (offsets_ns + (window.stamp_ns - exposure_ns)).astype(np.float32) / np.float32(SECOND_NS)
     motion, confidence, speed_mps, half_s = "none", None, None, HALF_WINDOW_S
-    poses = np.tile(np.eye(4), (TICKS, 1, 1))
+    pose, poses = np.eye(4), np.tile(np.eye(4), (TICKS, 1, 1))
     if sweep := odometry.sweep_at(time):
-        trajectory, confidence, gyro = (
-            odometry.trajectory,
-            round(sweep.confidence, 2),
-            odometry.has_gyro(sweep),
-        )
-        pose = trajectory.pose(time)
-        estimate = invert(pose) @ trajectory.poses(time + _TICK_TIMES)
+        confidence, gyro = round(sweep.confidence, 2), odometry.has_gyro(sweep)
+        pose, velocity = odometry.trajectory.pose(time), odometry.trajectory.velocity(sweep.number)
+        estimate = invert(pose) @ odometry.trajectory.poses(time + _TICK_TIMES)
         change = np.abs(estimate - poses).max(axis=0)
         moving = change[:3, 3].max() > _STILL_M or change[:3, :3].max() > _STILL_RAD
         if sweep.confidence >= CONFIDENT:
-            motion = "lidar+gyro" if gyro else "lidar"
-            speed_mps = round(float(np.linalg.norm(trajectory.velocity(sweep.number))), 2)
+            motion, speed_mps = "lidar+gyro" if gyro else "lidar", round(float(np.linalg.norm(velocity)), 2)
             poses = estimate if moving else poses
         elif moving:
-            half_s = _SHORT_HALF_WINDOW_S
+            # However wrong the speed is, that of the traffic relative to the rig is right.
+            movers = [mover.relative_to(velocity, time) for mover in movers]
+            half_s = _SHORT_HALF_WINDOW_S if timed else half_s
             if gyro:
                 motion, poses[:, :3, :3] = "gyro", estimate[:, :3, :3]
     source = np.ascontiguousarray(window.xyz, np.float32)
     xyz = straighten(source, times, poses @ rig.camera_from_lidar, -HALF_WINDOW_S, HALF_WINDOW_S)
-    if speed_mps is not None:
-        carry(xyz, times, pose, time, movers)
-    velocity = (poses[-1, :3, 3] - poses[0, :3, 3]) / (2 * HALF_WINDOW_S)
+    carry(xyz, times, pose, time, movers)
+    travel = (poses[-1, :3, 3] - poses[0, :3, 3]) / (2 * HALF_WINDOW_S)
     cover = covers(xyz, view_reach(view), ONE_SWEEP)
-    keep = seen_by_both(xyz, cover, times, rig.camera_from_lidar[:3, 3].copy(), velocity)
-    if window.offset_ns is None:
-        half_s = HALF_WINDOW_S
-    elif half_s < HALF_WINDOW_S:
+    keep = seen_by_both(xyz, cover, times, rig.camera_from_lidar[:3, 3].copy(), travel)
+    if half_s < HALF_WINDOW_S:
         keep &= np.abs(times) <= half_s
     depth = render_depth(view, np.eye(4), xyz.take(np.flatnonzero(keep), axis=0))
-    return Label(depth, motion, 2 * half_s * SECOND_NS / MILLISECOND_NS, confidence, speed_mps)
-
-
-_TICK_TIMES = np.linspace(-HALF_WINDOW_S, HALF_WINDOW_S, TICKS)
+    return Label(depth, motion, 2e3 * half_s, confidence, speed_mps)

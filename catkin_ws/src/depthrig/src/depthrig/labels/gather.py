@@ -12,13 +12,15 @@ from depthrig.labels.first_pass import HALF_WINDOW_S, Label
 from depthrig.labels.movers import Mover, carry, find_movers
 from depthrig.labels.occlusion import MANY_SWEEPS, covers
 from depthrig.labels.odometry import CONFIDENT, Odometry, smooth
-from depthrig.labels.sweep import FREE, SAME, UNSEEN, Sweep, index_points, verdicts, view_reach
+from depthrig.labels.sweep import FREE, SAME, Sweep, cell_of, index_points, least_depths, view_reach
 from depthrig.labels.trajectory import move
 
-REACH_S = 0.65
+REACH_S = 0.9
+_MOST_SWEEPS = 20  # to each side
 _SHORT_REACH_S = 0.35  # with no gyro or no per-point time
-_MOVER_REACH_S = 0.16
-_WITNESS_REACH_S = 0.1  # the rays that vouch for the space around a label
+_MOVER_REACH_S, _MOVER_SHADOW_S = 0.13, 0.3  # as labels, and to hide what is behind
+_SLOW_MPS = 3.0
+_WITNESS_REACH_S = 0.15  # the rays that vouch for the space around a label
 _WITNESSES = (-4, -2, -1, 1, 2, 4)  # the sweeps that judge each sweep
 MARGIN_S = REACH_S + 0.45  # of scans that a frame needs on either side
 
@@ -28,14 +30,28 @@ class Points:
     """A sweep's points in its own frame, with what is known of each."""
 
     sweep: Sweep
-    velocities: np.ndarray  # (M + 1, 3) in the sweep's frame; the last is zero
+    velocities: np.ndarray  # (M, 3) of the movers, in the sweep's frame
     owners: np.ndarray  # (N,) each point's row of `velocities`; -1 for the still world
     lifetimes: np.ndarray  # (N,) for how many seconds it can stand as a label; negative for never
 
-    def at_exposure(self, camera_from_world: np.ndarray, time: float) -> tuple[np.ndarray, ...]:
+    def at_exposure(
+        self, camera_from_world: np.ndarray, time: float, reach_s: float, least: np.ndarray, out: tuple
+    ) -> int:
+        """Fill `out`, an array of points and one of ages, from the start. Returns how many there are."""
         sweep = self.sweep
         pose, delay = camera_from_world @ sweep.pose, sweep.time - time
-        return _at_exposure(sweep.xyz, sweep.times, self.owners, self.velocities, self.lifetimes, pose, delay)
+        return _at_exposure(
+            sweep.xyz,
+            sweep.times,
+            self.owners,
+            self.velocities,
+            self.lifetimes,
+            pose,
+            delay,
+            reach_s,
+            least,
+            *out,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,18 +71,19 @@ class Gatherer:
         self._judged: dict[int, tuple[np.ndarray, np.ndarray, list[Mover]]] = {}
         self._points: dict[int, Points] = {}
 
-    def movers_near(self, k: int) -> list[Mover]:
+    def _movers_near(self, k: int) -> list[Mover]:
         """Those found in sweep k, and then in its neighbours, as any one sweep may miss some."""
         return [mover for j in self._linked(k, (0, -1, 1, -2, 2)) for mover in self._judge(j)[2]]
 
     def points(self, k: int) -> Points:
         if k not in self._points:
-            sweep, (same, free, _), movers = self._sweeps[k], self._judge(k), self.movers_near(k)
+            sweep, (same, free, _), movers = self._sweeps[k], self._judge(k), self._movers_near(k)
             owners = carry(sweep.xyz.copy(), sweep.times, sweep.pose, sweep.time, movers)
-            velocities = np.array([*(mover.velocity for mover in movers), np.zeros(3)]) @ sweep.pose[:3, :3]
+            velocities = np.reshape([mover.velocity for mover in movers], (-1, 3)) @ sweep.pose[:3, :3]
             reach_s = REACH_S if sweep.timed and self.odometry.has_gyro(sweep) else _SHORT_REACH_S
             lifetimes = np.where(same > 2 * free, reach_s, np.where(free < 2, HALF_WINDOW_S, -1))
             lifetimes[owners >= 0] = _MOVER_REACH_S
+            owners[(same >= 4) & (free == 0)] = -1  # a box may take in the corner of a parked car
             self._points[k] = Points(sweep, velocities, owners, lifetimes.astype(np.float32))
         return self._points[k]
 
@@ -76,28 +93,43 @@ class Gatherer:
         sweep = odometry.sweep_at(time)
         if sweep is None or sweep.confidence < CONFIDENT:
             return None
-        camera_from_world = invert(odometry.trajectory.pose(time))
-        near = [
-            k
-            for k in self._linked(sweep.number, range(-8, 9))
-            if abs(self._sweeps[k].time - time) < REACH_S + 0.05
+        witnesses, _ = self._collect(sweep, time, _WITNESS_REACH_S, np.zeros(odometry.shape, np.float32))
+        xyz, ages = self._collect(
+            sweep, time, REACH_S, least_depths(index_points(witnesses, odometry.shape)[0])
+        )
+        # A car that has just started or stopped was taken for part of the still world a moment ago.
+        slow = [
+            mover for mover in self._movers_near(sweep.number) if np.linalg.norm(mover.velocity) < _SLOW_MPS
         ]
-        parts = [self.points(k).at_exposure(camera_from_world, time) for k in near]
-        xyz, ages, trusted = (np.concatenate(column) for column in zip(*parts, strict=True))
-        witness, _ = index_points(xyz[ages < _WITNESS_REACH_S], odometry.shape)
-        verdict = verdicts(xyz, np.eye(4), witness, 1)
-        present = np.flatnonzero((verdict != FREE) & (verdict != UNSEEN))
-        xyz, ages, trusted = xyz.take(present, axis=0), ages[present], trusted[present]
-        trusted &= covers(xyz, view_reach(view), MANY_SWEEPS) == 0
-        xyz = xyz.take(np.flatnonzero(trusted), axis=0)
+        if slow:
+            pose = odometry.trajectory.pose(time)
+            rows = np.flatnonzero((carry(xyz, 0 * ages, pose, time, slow[:3]) < 0) | (ages <= _MOVER_REACH_S))
+            xyz, ages = xyz.take(rows, axis=0), ages[rows]
+        rows = np.flatnonzero((covers(xyz, view_reach(view), MANY_SWEEPS) == 0) & (ages >= 0))
+        xyz = xyz.take(rows, axis=0)
         label = Label(
             render_depth(view, np.eye(4), xyz),
             "lidar+gyro" if odometry.has_gyro(sweep) else "lidar",
-            max(round(2e3 * float(ages[trusted].max(initial=0)), -1), 2e3 * HALF_WINDOW_S),
+            max(round(2e3 * float(ages.max(initial=0)), -1), 2e3 * HALF_WINDOW_S),
             round(sweep.confidence, 2),
             round(float(np.linalg.norm(odometry.trajectory.velocity(sweep.number))), 2),
         )
         return Cloud(xyz, label)
+
+    def _collect(
+        self, sweep: Sweep, time: float, reach_s: float, least: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The points taken within reach of a time, in the camera's frame then, and their ages."""
+        camera_from_world, count = invert(self.odometry.trajectory.pose(time)), 0
+        linked = self._linked(sweep.number, range(-_MOST_SWEEPS, _MOST_SWEEPS + 1))
+        near = [k for k in linked if abs(self._sweeps[k].time - time) < reach_s + HALF_WINDOW_S]
+        size = sum(len(self._sweeps[k].xyz) for k in near)
+        xyz, ages = np.empty((size, 3), np.float32), np.empty(size, np.float32)
+        for k in near:
+            count += self.points(k).at_exposure(
+                camera_from_world, time, reach_s, least, (xyz[count:], ages[count:])
+            )
+        return xyz[:count], ages[:count]
 
     def _linked(self, k: int, steps: tuple[int, ...] | range) -> list[int]:
         """The sweeps so many steps from k, if good odometry leads all the way to them."""
@@ -134,15 +166,24 @@ def _at_exposure(
     lifetimes: np.ndarray,
     pose: np.ndarray,
     delay: float,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A sweep's points at the exposure, how far from it they were taken, and whether each may be a label."""
-    moved, ages = np.empty_like(xyz), np.empty(len(xyz), np.float32)
-    trusted, count = np.empty(len(xyz), np.bool_), 0
+    reach_s: float,
+    least: np.ndarray,
+    moved: np.ndarray,
+    ages: np.ndarray,
+) -> int:
+    """Points nearer than `least` allows are left out. One that may only hide others gets the age -1."""
+    count = 0
     for i in range(len(xyz)):
-        age, v = times[i] + delay, velocities[owners[i]]
-        if abs(age) <= max(lifetimes[i], _WITNESS_REACH_S):
-            x, y, z = move(pose, xyz[i, 0] - v[0] * age, xyz[i, 1] - v[1] * age, xyz[i, 2] - v[2] * age)
+        age, k = times[i] + delay, owners[i]
+        if abs(age) > min(max(lifetimes[i], _WITNESS_REACH_S if k < 0 else _MOVER_SHADOW_S), reach_s):
+            continue
+        x, y, z = np.float64(xyz[i, 0]), np.float64(xyz[i, 1]), np.float64(xyz[i, 2])
+        if k >= 0:
+            x, y, z = x - velocities[k, 0] * age, y - velocities[k, 1] * age, z - velocities[k, 2] * age
+        x, y, z = move(pose, x, y, z)
+        row, column = cell_of(least, x, y, z)
+        if row >= 0:
             moved[count, 0], moved[count, 1], moved[count, 2] = x, y, z
-            ages[count], trusted[count] = abs(age), abs(age) <= lifetimes[i]
-            count += 1
-    return moved[:count], ages[:count], trusted[:count]
+            ages[count] = abs(age) if abs(age) <= lifetimes[i] else -1
+            count += z >= least[row, column]
+    return count

@@ -8,12 +8,14 @@ import cv2
 import numpy as np
 from numba import njit
 
-from depthrig.labels.sweep import Sweep
+from depthrig.core.transforms import rigid
+from depthrig.labels.sweep import FREE, Sweep
 from depthrig.labels.trajectory import move, rotate
 
 _FEWEST_POINTS = 4
 _FEWEST_AT_1_M = 1200  # falls with the square of the distance; smaller clusters are glass and foliage
 _MANY_POINTS = 60
+_STRIDE = 3  # a third of the points are enough to give a moving car away
 _MOST_CLUSTERS = 12  # the nearest ones are examined
 _CELL_ACROSS_M, _CELL_ALONG_M = 0.4, 1.5
 _STEP_MPS, _ACROSS_STEPS, _ALONG_STEPS = 0.75, 20, 60  # the velocities searched, to each side of zero
@@ -30,6 +32,11 @@ class Mover:
     time: float
     box_from_world: np.ndarray  # 4 x 4, scaled so that the box runs from -1 to 1
     velocity: np.ndarray  # in the world
+
+    def relative_to(self, velocity: np.ndarray, time: float) -> "Mover":
+        """As seen from a frame that has this velocity, and lies on the world's at this time."""
+        back = rigid(np.eye(3), self.velocity * (self.time - time))
+        return Mover(time, self.box_from_world @ back, self.velocity - velocity)
 
 
 def find_movers(
@@ -55,6 +62,12 @@ def find_movers(
     world_from_level = sweep.pose @ level.T
     level_from_world = np.linalg.inv(world_from_level)
     return [Mover(sweep.time, box[:4] @ level_from_world, (world_from_level @ box[4])[:3]) for box in boxes]
+
+
+def movers_between(before: Sweep, sweep: Sweep, down: np.ndarray) -> list[Mover]:
+    """What comes closer enters space that was empty; what draws away leaves empty space behind."""
+    coming = find_movers(sweep, before.judge(sweep, _STRIDE) == FREE, [before], down)
+    return coming + find_movers(before, sweep.judge(before, _STRIDE) == FREE, [sweep], down, coming)
 
 
 def carry(

@@ -26,7 +26,7 @@ class Sieve(NamedTuple):
 
 
 ONE_SWEEP = Sieve(0.006, ((5, np.inf),), 0)
-MANY_SWEEPS = Sieve(0.002, ((9, np.inf), (21, 14.0)), 1)
+MANY_SWEEPS = Sieve(0.002, ((9, np.inf), (17, 14.0), (45, 6.5)), 1)
 
 
 def covers(xyz: np.ndarray, reach: np.ndarray, sieve: Sieve) -> np.ndarray:
@@ -42,8 +42,7 @@ def covers(xyz: np.ndarray, reach: np.ndarray, sieve: Sieve) -> np.ndarray:
     cover = band
     for size, depth_m in sieve.gaps:
         near = cv2.threshold(band, _SCALE / depth_m, 0, cv2.THRESH_TOZERO)[1]
-        closed = cv2.morphologyEx(near, cv2.MORPH_CLOSE, np.ones((size, size), np.uint8))
-        cover = cv2.max(cover, closed)
+        cover = cv2.max(cover, cv2.morphologyEx(near, cv2.MORPH_CLOSE, np.ones((size, size), np.uint8)))
     inner = cv2.erode(cover, _NEIGHBOURS)
     outer = cv2.dilate(cover, _NEIGHBOURS, iterations=sieve.fringe)
     slope = (1.5 + sieve.fringe) * sieve.cell / CLOSEST_PLANE_M
@@ -64,7 +63,7 @@ def _nearest(
                 r, c = int(row), int(column)
                 inverse[r, c] = max(inverse[r, c], min(int(w * _SCALE), 65535))
                 cells[i], top, bottom = r * columns + c, min(top, r), max(bottom, r)
-    return inverse, cells, max(top - 12, 0), bottom + 12 * (bottom >= 0)
+    return inverse, cells, max(top - 24, 0), bottom + 24 * (bottom >= 0)
 
 
 @njit(cache=True, nogil=True, fastmath=True)

@@ -13,6 +13,7 @@ from depthrig.labels.sweep import CELL, cell_of, grid_shape, index_points
 
 _FEWEST_POINTS = 16
 _GAP = 0.012  # of x / z: gaps between labels up to this wide are bridged to find edges
+_LEAST_DENSITY = 0.15  # the share of pixels around an edge that must have labels
 _RATIO_DOUBT = 0.03  # steps this close to EDGE_RATIO are left unknown
 
 
@@ -54,7 +55,14 @@ def _boundaries(depth: np.ndarray, focal: float) -> Boundaries:
     stair = size / 2 / focal / CLOSEST_PLANE_M  # what bridging a gap can make of a slanting plane
     edge = (inverse > (EDGE_RATIO + _RATIO_DOUBT) * behind) & (inverse - behind > stair) & (behind > 0)
     doubtful = (inverse > (EDGE_RATIO - _RATIO_DOUBT) * behind) & ~_grown(edge, 3)
-    known = ~_grown((inverse == 0) | doubtful, 5)
+    # Among sparse labels an edge could be anywhere in the gaps.
+    wide, labelled = size + 2, depth > 0
+    dense = cv2.boxFilter(labelled.view(np.uint8), cv2.CV_32F, (wide, wide)) > _LEAST_DENSITY
+    loose = _grown(edge, wide) & ~dense
+    buried = labelled & (inverse > (EDGE_RATIO - _RATIO_DOUBT) * sparse)  # a narrow gap, bridged in error
+    known = ~_grown((inverse == 0) | doubtful | loose | buried, size) | (
+        edge & ~_grown(loose | (inverse == 0), 5)
+    )
     edge &= known
     smooth = cv2.blur(inverse, (3, 3))
     dx, dy = (cv2.Sobel(smooth, cv2.CV_32F, order, 1 - order)[edge] for order in (1, 0))
@@ -94,8 +102,9 @@ def _planes(xyz: np.ndarray, nearest: np.ndarray) -> tuple[np.ndarray, np.ndarra
                 if cells == 0 or planes[slot, 4] > 0:
                     break
                 sums[:] = 0
-                for r in range(-cells, cells + 1):
-                    for c in range(-cells, cells + 1):
+                stride = 2 if cells > 3 else 1
+                for r in range(-cells, cells + 1, stride):
+                    for c in range(-cells, cells + 1, stride):
                         other = slots[row + r, column + c]
                         if other and _continuous(inverse[slot], inverse[other], max(abs(r), abs(c))):
                             for j in range(10):

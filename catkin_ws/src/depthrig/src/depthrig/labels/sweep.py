@@ -9,8 +9,8 @@ from depthrig.labels.trajectory import TICKS, Trajectory, move
 
 CELL = 0.006  # of x / z and y / z: a third of a degree, about the spacing of a Horizon's points
 NEAREST_M = 0.5
-# What a sweep says of a place: no ray that way, something in front, a surface there, or empty space.
-UNSEEN, HIDDEN, SAME, FREE = range(4)
+UNKNOWN, SAME, FREE = range(3)  # what a sweep says of a place: nothing, a surface there, or empty space
+_NO_RAY = np.float32(1e6)
 _HOLD_S = 1e-4  # points this close in time share a pose
 _BORDER = 7  # empty cells around the grid, so that windows need no bounds checks
 
@@ -63,43 +63,66 @@ def straighten(xyz: np.ndarray, times: np.ndarray, poses: np.ndarray, start: flo
 def index_points(xyz: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     """For each cell, the z and the number of its nearest point. Where z is 0 there is none."""
     depth, index = np.zeros(shape, np.float32), np.empty(shape, np.int32)
+    bits, xyz_bits = depth.view(np.uint32), xyz.view(np.uint32)
     for i in range(len(xyz)):
         row, column = cell_of(depth, xyz[i, 0], xyz[i, 1], xyz[i, 2])
-        if row >= 0 and not 0 < depth[row, column] <= xyz[i, 2]:
-            depth[row, column], index[row, column] = xyz[i, 2], i
+        if row >= 0:
+            r, c = np.uint32(row), np.uint32(column)
+            # In whole numbers, with an empty cell as the largest, the choice compiles to no branch.
+            wins = np.uint32(bits[r, c] - np.uint32(1)) >= xyz_bits[i, 2]
+            bits[r, c] = xyz_bits[i, 2] if wins else bits[r, c]
+            index[r, c] = np.int32(i) if wins else index[r, c]
     return depth, index
 
 
+@njit(cache=True, nogil=True, inline="always")
+def _margin(z: float) -> float:
+    return 0.08 + 0.008 * z
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _empty_to(depth: np.ndarray, row: int, column: int) -> float:
+    """The depth up to which the rays around a cell found nothing; huge if there are no rays."""
+    nearest, left, right, below = _NO_RAY, False, False, False
+    for r in range(-2, 3):
+        for c in range(-2, 3):
+            value = depth[row + r, column + c]
+            seen = value > 0
+            nearest = min(nearest, value if seen else _NO_RAY)
+            left, right, below = left | (seen & (c < 0)), right | (seen & (c > 0)), below | (seen & (r > 0))
+    # Unless rays passed on both sides and underneath, a slanting road or wall may come nearer than they did.
+    return nearest - 1.5 * _margin(nearest) if (left & right & below) | (nearest == _NO_RAY) else 0.0
+
+
 @njit(cache=True, nogil=True, fastmath=True)
-def verdicts(xyz: np.ndarray, grid_from_points: np.ndarray, depth: np.ndarray, stride: int) -> np.ndarray:
-    """What the rays of a grid say of each point: UNSEEN, HIDDEN, SAME or FREE."""
+def least_depths(depth: np.ndarray) -> np.ndarray:
+    """For each cell, how near a surface can be, given a grid's rays. None can be where there are no rays."""
+    least = np.full(depth.shape, _NO_RAY, np.float32)
+    for row in range(_BORDER, depth.shape[0] - _BORDER):
+        if depth[row - 2 : row + 3].any():
+            for column in range(_BORDER, depth.shape[1] - _BORDER):
+                least[row, column] = _empty_to(depth, row, column)
+    return least
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _verdicts(xyz: np.ndarray, grid_from_points: np.ndarray, depth: np.ndarray, stride: int) -> np.ndarray:
     found = np.zeros(len(xyz), np.uint8)
     for i in range(0, len(xyz), stride):
         x, y, z = move(grid_from_points, xyz[i, 0], xyz[i, 1], xyz[i, 2])
         row, column = cell_of(depth, x, y, z)
         if row < 0:
             continue
-        margin, closest = 0.08 + 0.008 * z, 1e9
-        for r in range(row - 1, row + 2):
-            for c in range(column - 1, column + 2):
-                closest = min(closest, abs(depth[r, c] - z))
-        if closest < margin:
-            found[i] = SAME
-            continue
-        nearest, left, right, below = 1e9, False, False, False
-        for r in range(-2, 3):
-            for c in range(-2, 3):
-                value = depth[row + r, column + c]
-                seen = value > 0
-                nearest = min(nearest, value if seen else 1e9)
-                left, right, below = (
-                    left | (seen & (c < 0)),
-                    right | (seen & (c > 0)),
-                    below | (seen & (r > 0)),
+        closest = np.float32(_NO_RAY)
+        for r in range(3):
+            for c in range(3):
+                closest = min(
+                    closest, abs(depth[np.uint32(row + r - 1), np.uint32(column + c - 1)] - np.float32(z))
                 )
-        if nearest < 1e9:
-            # Unless rays passed on both sides and underneath, the point may lie on a slanting road or wall.
-            found[i] = FREE if nearest > z + 1.5 * margin and left and right and below else HIDDEN
+        if closest < _margin(z):
+            found[i] = SAME
+        elif z < _empty_to(depth, row, column) < _NO_RAY / 2:
+            found[i] = FREE
     return found
 
 
@@ -133,8 +156,8 @@ class Sweep:
         return invert(self.pose) @ other.pose
 
     def judge(self, other: "Sweep", stride: int = 1) -> np.ndarray:
-        """This sweep's verdict on the other's points; UNSEEN for those that the stride passes over."""
-        return verdicts(other.xyz, self.frame_of(other), self.depth, stride)
+        """This sweep's verdict on the other's points; UNKNOWN for those that the stride passes over."""
+        return _verdicts(other.xyz, self.frame_of(other), self.depth, stride)
 
 
 _SHARES = np.linspace(0, 1, TICKS)

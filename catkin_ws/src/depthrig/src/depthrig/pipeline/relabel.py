@@ -29,7 +29,7 @@ from depthrig.pipeline.second_pass import Recipe, label_stretch, survey_stretch
 from depthrig.pipeline.stretches import Stretch, cut_stretches
 from depthrig.pipeline.workers import Workers
 
-_LABEL_S, _SURVEY_S = 3.0, 2.5  # the lengths of stretches
+_LABEL_S, _SURVEY_S = 5.0, 2.5  # the lengths of stretches
 _SURVEYS, _SURVEY_EVERY_S = 8, 20.0  # about this many a drive, and at least one in this time
 _FRAMES_PER_S = 10
 
@@ -64,7 +64,8 @@ def relabel(
         changed = info["state"] == REBUILDING or _differs(drive, rig, make_view(rig, geometry))
         if changed and missing:
             raise DepthrigError(
-                f"{missing} pairs of drive {drive.id} are not in its raw log, so its rig and geometry cannot change"
+                f"{missing} pairs of drive {drive.id} are not in its raw log, "
+                "so its rig and geometry cannot change"
             )
         unfinished_ingest = info["state"] == OPEN and "fingerprint" in info
         info.update(labels=findings, state=REBUILDING if changed else info["state"])

@@ -1,4 +1,4 @@
-"""The work on one stretch of a drive. It reads and writes no file, so it can run in any thread or on any host."""
+"""The work on one stretch of a drive. It touches no file, so it can run in any thread or on any host."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from depthrig.dataset.index import Row
 from depthrig.formats.messages import MessageError
 from depthrig.formats.png import encode_png
 from depthrig.labels.alignment import Alignment, align
-from depthrig.labels.first_pass import label_window
+from depthrig.labels.first_pass import label_window, movers_at
 from depthrig.labels.gather import Gatherer
 from depthrig.labels.odometry import Odometry
 from depthrig.labels.surfaces import boundary_map, normal_map
@@ -44,7 +44,7 @@ def survey_stretch(rig: Rig, stretch: Stretch) -> Alignment | None:
 
 
 def label_stretch(recipe: Recipe, stretch: Stretch, rows: list[Row]) -> list[Rebuilt]:
-    """Fill in each pairing's row and make its files. An image is made only for a row with no image checksum."""
+    """Fill in each pairing's row and make its files. A row with an image's checksum keeps that image."""
     maker, runs = PairMaker(recipe.rig, recipe.view), _follow(recipe.rig, recipe.view, stretch)
     rebuilt = []
     for pairing, row in zip(stretch.pairings, rows, strict=True):
@@ -73,13 +73,12 @@ def _follow(rig: Rig, view: Camera, stretch: Stretch) -> list[Gatherer]:
 def _files(
     maker: PairMaker, gatherer: Gatherer, pairing: Pairing, row: Row, surfaces: bool
 ) -> dict[str, bytes]:
-    time_ns, view = pairing.frame.time_ns, maker.view
-    cloud = gatherer.gather(gatherer.odometry.seconds(time_ns))
-    label = (
-        cloud.label
-        if cloud
-        else label_window(gatherer.odometry, maker.rig, view, pairing.window, time_ns, [])
-    )
+    time_ns, view, odometry = pairing.frame.time_ns, maker.view, gatherer.odometry
+    if cloud := gatherer.gather(odometry.seconds(time_ns)):
+        label = cloud.label
+    else:
+        movers = movers_at(odometry, odometry.seconds(time_ns))
+        label = label_window(odometry, maker.rig, view, pairing.window, time_ns, movers)
     files = {"depth": maker.depth_file(row, pairing, label)}
     if not row.labels:
         row.status = "no_labels"

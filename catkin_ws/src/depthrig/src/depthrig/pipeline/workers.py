@@ -47,7 +47,7 @@ def local_workers(count: int | None = None) -> Iterator[Workers]:
 
 @contextmanager
 def cluster_workers(address: str) -> Iterator[Workers]:
-    """The workers of a Dask scheduler. They need depthrig, but not the dataset: each task carries its data."""
+    """The workers of a Dask scheduler. They need depthrig but not the dataset: tasks carry their data."""
     try:
         import dask
         from distributed import Client
