@@ -118,6 +118,14 @@ def test_lens_model_is_chosen_by_fit():
         np.testing.assert_allclose(lens.camera.matrix, camera.matrix, atol=1.5)
 
 
+def test_lens_survives_first_guesses_that_have_no_rays():
+    camera = replace(PINHOLE, matrix=MATRIX * [0.9, 0.9, 1])
+    pixels = lens_views(np.random.default_rng(5), camera, 60, (42, 30))
+    with np.errstate(all="raise", under="ignore"):
+        lens = solve_lens(pixels, camera.size, BOARD)
+    np.testing.assert_allclose(lens.camera.matrix, camera.matrix, atol=1)
+
+
 def test_lens_refuses_weak_views():
     rng = np.random.default_rng(3)
     good = lens_views(rng, PINHOLE)

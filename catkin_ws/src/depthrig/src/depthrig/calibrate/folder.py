@@ -11,6 +11,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from depthrig.calibrate.board import Board
 from depthrig.calibrate.results import save_result
@@ -101,16 +102,14 @@ def _files(folder: Path, subfolders: tuple[str, ...], suffixes: tuple[str, ...])
 
 
 def read_lens_views(captures: list[Capture], board: Board) -> list[View]:
-    with ThreadPoolExecutor(_THREADS) as pool:
-        views = list(pool.map(lambda capture: _read_view(capture, board, None), captures))
+    views = _read_all(captures, board, None)
     _keep_usual_size(views)
     return views
 
 
 def read_views(captures: list[Capture], camera: Camera, board: Board) -> tuple[list[View], Camera]:
     """What both sensors saw in each capture, and the camera with the images' size."""
-    with ThreadPoolExecutor(_THREADS) as pool:
-        views = list(pool.map(lambda capture: _read_view(capture, board, camera), captures))
+    views = _read_all(captures, board, camera)
     size = _keep_usual_size(views)
     if size:
         camera = fit_rig(Rig(camera, np.eye(4)), *size).camera
@@ -119,6 +118,12 @@ def read_views(captures: list[Capture], camera: Camera, board: Board) -> tuple[l
         for view, capture in missed[:3]:
             check_other_sizes(view, capture.read_cloud(), camera, board)
     return views, camera
+
+
+def _read_all(captures: list[Capture], board: Board, camera: Camera | None) -> list[View]:
+    """A view to a thread. BLAS's own threads would only spin against them."""
+    with threadpool_limits(1), ThreadPoolExecutor(_THREADS) as pool:
+        return list(pool.map(lambda capture: _read_view(capture, board, camera), captures))
 
 
 def _read_view(capture: Capture, board: Board, camera: Camera | None) -> View:

@@ -1,6 +1,6 @@
 """Solve the lens from chessboard corners, and say how well it is known.
 
-One bundle adjustment serves every model of `Camera`. Each view's pose is eliminated from the normal
+One bundle adjustment serves the pinhole and the fisheye model. Each view's pose is eliminated from the normal
 equations, which leaves a small system and makes leave-one-out errors cheap.
 """
 
@@ -20,7 +20,7 @@ _MAX_FOCAL_UNCERTAINTY = 0.02
 _MAX_ERROR_SQUARES = 0.06
 _MIN_OUTLIER_PX = 0.4
 _WIDEST_DEG = 70  # A fisheye's last degrees are beyond any pinhole view, so their error does not count.
-_COEFFICIENTS = {"plumb_bob": 5, "rational_polynomial": 8, "equidistant": 4}
+_COEFFICIENTS = {"plumb_bob": 5, "equidistant": 4}
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +157,7 @@ class _Bundle:
                 step = np.linalg.solve(damped, -normal[:-1, -1])
                 self.values = values + step
                 self.poses = np.array([from_vector(each) for each in -absorbed @ np.append(step, 1)]) @ poses
-                if self._cost() < cost and self.values[:2].min() > 1:
+                if self.values[:2].min() > 1 and self._xyz()[..., 2].min() > 1e-6 and self._cost() < cost:
                     break
                 damping *= 10
             else:

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from depthrig.core.camera import Camera
-from depthrig.core.transforms import rigid
+from depthrig.core.transforms import rigid, transform
 
 
 def from_vector(vector: np.ndarray) -> np.ndarray:
@@ -13,14 +13,15 @@ def from_vector(vector: np.ndarray) -> np.ndarray:
 
 
 def solve_pnp(xyz: np.ndarray, rays: np.ndarray) -> np.ndarray | None:
-    """The transform that puts (N, 3) points on (N, 3) camera rays with z = 1, or None if none is found."""
+    """The transform that puts (N, 3) points on (N, 3) camera rays with z = 1, or None if none does."""
     try:
         found, rotation, translation = cv2.solvePnP(
             xyz, rays[:, :2].copy(), np.eye(3), np.zeros(4), flags=cv2.SOLVEPNP_SQPNP
         )
     except cv2.error:  # OpenCV asserts that the points are spread out.
         return None
-    return from_vector(np.append(rotation, translation)) if found else None
+    pose = from_vector(np.append(rotation, translation)) if found else np.zeros((4, 4))
+    return pose if (transform(pose, xyz)[:, 2] > 1e-6).all() else None
 
 
 def pixel_jacobian(camera: Camera, xyz: np.ndarray) -> np.ndarray:

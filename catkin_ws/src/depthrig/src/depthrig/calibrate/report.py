@@ -18,11 +18,11 @@ def summary(evidence: dict[str, Any]) -> dict[str, str]:
     used, rejected = len(evidence["views_used"]), len(evidence["views_rejected"])
     figures = {
         "Views used": f"{used} of {used + rejected}",
-        "Held-out error": f"{evidence['held_out_px']:g} px",
-        "Uncertainty (95%)": f"{evidence['uncertainty_px']:g} px",
+        "Held-out error": f"{evidence['held_out_px']:.2g} px",
+        "Uncertainty (95%)": f"{evidence['uncertainty_px']:.2g} px",
     }
     if "uncertainty_deg" in evidence:
-        figures["Rotation (95%)"] = f"{evidence['uncertainty_deg']:g} deg"
+        figures["Rotation (95%)"] = f"{evidence['uncertainty_deg']:.2g} deg"
         figures["Translation (95%)"] = f"{1000 * evidence['uncertainty_m']:.2g} mm"
         figures["Squares, by LiDAR"] = f"{1000 * evidence['measured_square_m']:.1f} mm"
     return figures
@@ -61,7 +61,7 @@ def draw_view(view: View, rig: Rig | None = None) -> np.ndarray:
     inside = ((pixels >= 0) & (pixels < PICTURE_PX - 2)).all(axis=1)
     u, v = np.rint(pixels[inside]).astype(int).T
     colours = np.where(points[3, inside, None] > 0.5, _LIGHT_BGR, _DARK_BGR)
-    for right, down in np.ndindex((2, 2) if len(u) < 2000 else (1, 1)):
+    for right, down in np.ndindex((2, 2) if len(u) < 2000 or not rig else (1, 1)):
         scanned[v + down, u + right] = colours
     return np.hstack([seen, scanned])
 
@@ -80,7 +80,7 @@ def extrinsic_section(views: list[View], rig: Rig, evidence: dict[str, Any]) -> 
 
 
 def report_page(*sections: html.Html) -> str:
-    return html.page("Calibration", *sections)
+    return html.page("Calibration", html.tag("style", ".big { font-size: 1.6rem }"), *sections)
 
 
 def _section(
@@ -99,8 +99,8 @@ def _section(
         html.grid(
             html.card("Residual of each corner, in pixels", _residual_plot(used)),
             html.card("Where the corners lay in the image", _coverage_plot(used, camera)),
-            html.card("Views", html.table(("View", "Verdict", "Held-out error, px"), rows), wide=True),
         ),
+        html.grid(html.card("Views", html.table(("View", "Verdict", "Held-out error, px"), rows))),
         html.tag("div", *pictures, class_="grid" if rig else "tiles"),
     )
 

@@ -15,7 +15,6 @@ _MODELS = {
     "auto": "auto",
     "pinhole": "plumb_bob",
     "plumb_bob": "plumb_bob",
-    "rational": "rational_polynomial",
     "fisheye": "equidistant",
     "equidistant": "equidistant",
 }
