@@ -66,6 +66,12 @@ services:
       - lidar:=${LIDAR:-builtin}
       - lidar_code:=${LIDAR_CODE:-}
       - returns:=${RETURNS:-}
+      - cities:=${CITIES:-}
+      - gpsd:=${GPSD:-false}
+      - goal:=${GOAL:-}
+      - page_host:=${PAGE_HOST:-}
+      - page_port:=${PAGE_PORT:-}
+      - page_token:=${PAGE_TOKEN:-}
     environment:
       ROS_MASTER_URI: http://127.0.0.1:${ROS_PORT:-11311}
     volumes: [*dev, *calibration, *data, *city, *vendor]

@@ -135,7 +135,6 @@ class LeopardCamera:
         return Health(Level.OK, "streaming", values)
 
     def _set_up(self, device: Device) -> None:
-        self._asked, self._frames_since_write = None, 0
         if self._attempts < _ATTEMPTS:
             self._attempts += 1
             self._control = RegisterControl(device, self._settings.max_exposure_ms, self._originals)
@@ -144,7 +143,7 @@ class LeopardCamera:
         else:
             self._restore(device)
             self._control = PlainControl(device, self._settings.max_exposure_ms)
-            self._ask(device, self._control, self._exposure.setting(self._control.limits))
+        self._ask(device, self._control, self._exposure.setting(self._control.limits))
 
     def _restore(self, device: Device) -> None:
         for address, value in self._originals.items():
@@ -174,7 +173,8 @@ class LeopardCamera:
             setting = self._exposure.setting(control.limits)
             if setting != self._asked or (settled and setting != taken_with):
                 self._ask(device, control, setting)
-            self._shown_level = self._exposure.level * self._exposure.digital_gain(taken_with)
+            elif setting == taken_with:
+                self._shown_level = self._exposure.level * self._exposure.digital_gain(taken_with)
         if self._colour:
             self._balance.update(samples)
         taken_with = taken_with or self._exposure.setting(control.limits)

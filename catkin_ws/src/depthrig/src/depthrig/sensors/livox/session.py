@@ -17,6 +17,7 @@ _HEARTBEAT_S = 0.5
 _RETRY_S = 0.25
 _LINK_LOST_S = 3.0
 _SILENCE_S = 1.0
+_NO_ANSWER = "the LiDAR at {} does not answer: check its cable, power and firewall"
 _SEARCHING = (
     "no LiDAR heard: check its power and cable, run scripts/setup-network, and close Livox Viewer "
     "(it serves one host at a time)"
@@ -80,7 +81,7 @@ class Session:
     def poll(self, now: float) -> None:
         """Send what is due."""
         if self.sensor and now - self._answered > _LINK_LOST_S:
-            self._problem = f"the LiDAR at {self.sensor} does not answer: check its cable, power and firewall"
+            self._problem = _NO_ANSWER.format(self.sensor)
             self.sensor, self._state = None, None
         if self.sensor is None:
             return
@@ -108,6 +109,8 @@ class Session:
         faults = "; ".join(control.status_faults(self._status))
         if self.sensor is None:
             return Health(Level.ERROR, self._problem, values)
+        if now - self._answered > _SILENCE_S:
+            return Health(Level.ERROR, _NO_ANSWER.format(self.sensor), values)
         if self._state == State.ERROR:
             return Health(Level.ERROR, faults or "in its error state: switch it off and on", values)
         if self._state != State.NORMAL:
