@@ -79,8 +79,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--drives", type=int, default=10, help="in each training city")
-    parser.add_argument("--steps", default="1200")
-    parser.add_argument("--jobs", type=int, default=4, help="runs that share the GPU at a time")
+    parser.add_argument("--steps", default="1000")
+    parser.add_argument("--jobs", type=int, default=6, help="runs that share the GPU at a time")
     args, for_train = parser.parse_known_args()
     if not (args.folder / "data").exists():
         make_cities(args.folder / "data", args.drives)

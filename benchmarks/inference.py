@@ -101,6 +101,7 @@ def main() -> None:
     images = [read_image(path)[-352:, :704].copy() for path in args.images]
     device = choose_device(args.device)
     torch.manual_seed(0)
+    torch.backends.cudnn.benchmark = True
     published = Spec("pixelbins", "tf_efficientnet_b5", steps=None)
     network = load_checkpoint(args.checkpoint) if args.checkpoint else random_network(published, images)
     with tempfile.TemporaryDirectory() as scratch:

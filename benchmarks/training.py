@@ -70,6 +70,7 @@ def main() -> None:
         return
     device, spec = choose_device("cuda"), Spec("pixelbins", "tf_efficientnet_b5", geometry)
     print(torch.cuda.get_device_name(device))
+    torch.backends.cudnn.benchmark = True  # as in any long run, and for the baseline too
     batches = loader.batches(range(1000))
     plain = time_training("plain mixed precision", plain_step(Network(spec), device), batches)
     for name, compiled in ("depthrig --no-compile", False), ("depthrig", True):

@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--protocol", choices=("todd", "kitti-garg"), default="todd", help="default: todd")
     parser.add_argument("--cities", nargs="+", metavar="CITY", help="score only these")
+    parser.add_argument("--keep-poor", action="store_true", help="also score a dataset's poor frames")
     parser.add_argument("--json", action="store_true", help="print one JSON object in place of the table")
     parser.add_argument("--pictures", type=Path, metavar="DIR", help="draw the worst frames here")
     parser.add_argument(
@@ -40,11 +41,11 @@ def run(args: argparse.Namespace) -> None:
     from depthrig.learn.runtime import open_model
 
     if args.model:
-        frames = find_frames(args.truth, args.kitti_raw)
+        frames = find_frames(args.truth, args.kitti_raw, keep_poor=args.keep_poor)
         frames = in_cities(frames, args.cities) if args.cities else frames
         cases = evaluation.model_cases(open_model(args.model, args.device), frames)
     else:
-        cases = evaluation.folder_cases(args.predictions, args.truth, args.cities)
+        cases = evaluation.folder_cases(args.predictions, args.truth, args.cities, keep_poor=args.keep_poor)
     scores = evaluation.score_cases(cases, PROTOCOLS[args.protocol])
     summary = scores.summary()
     if not summary["frames"]:

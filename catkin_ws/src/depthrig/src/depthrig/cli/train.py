@@ -40,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     data("--cities", nargs="+", metavar="CITY", help="train on these (default: all but the test city)")
     data("--test-city", metavar="CITY", help="held out, or 'none' (default: berkeley, or else the smallest)")
     data("--validation", type=float, metavar="SHARE", help="of each training drive (default: 0.1)")
+    data("--keep-poor", action="store_true", help="also use blurred, repeated and other poor frames")
     data("--kitti-raw", type=Path, metavar="DIR", help="KITTI's raw days, if they are not under DATA")
     recipe = parser.add_argument_group("recipe").add_argument
     recipe("--loss", dest="losses", nargs="+", metavar="TERM[:FACTOR]", help=f"of {', '.join(DEPTH_LOSSES)}")
@@ -88,7 +89,7 @@ def run(args: argparse.Namespace) -> None:
     from depthrig.learn.network import choose_device
     from depthrig.learn.training import Machine, Run
 
-    frames = find_frames(args.data, args.kitti_raw)
+    frames = find_frames(args.data, args.kitti_raw, keep_poor=args.keep_poor)
     machine = Machine(choose_device(args.device), args.workers, args.save_seconds, args.compile)
     with process_group(machine.device):
         if args.study:

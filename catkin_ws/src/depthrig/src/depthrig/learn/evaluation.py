@@ -73,11 +73,13 @@ def model_cases(predictor: Predictor, frames: Sequence[Frame]) -> list[Case]:
     return [Case(frame.city, frame.name, frame.paths, partial(predict, frame)) for frame in frames]
 
 
-def folder_cases(predictions: Path, truth: Path, cities: list[str] | None = None) -> list[Case]:
+def folder_cases(
+    predictions: Path, truth: Path, cities: list[str] | None = None, *, keep_poor: bool = False
+) -> list[Case]:
     """Match depth PNGs by name, with or without `_depth`; by subfolder too where names repeat."""
     offered = _depth_files(predictions)
     if drive_folders(truth):
-        wanted = {Path(frame.key): frame.paths for frame in find_frames(truth)}
+        wanted = {Path(frame.key): frame.paths for frame in find_frames(truth, keep_poor=keep_poor)}
     else:
         wanted = {key: _with_siblings(path) for key, path in _depth_files(truth).items()}
     if cities:

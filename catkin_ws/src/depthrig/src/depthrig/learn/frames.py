@@ -37,10 +37,10 @@ class Frame:
         return f"{self.city}/{self.name}"
 
 
-def find_frames(root: Path, kitti_raw: Path | None = None) -> list[Frame]:
+def find_frames(root: Path, kitti_raw: Path | None = None, *, keep_poor: bool = False) -> list[Frame]:
     """Each drive's frames come in time order."""
     if drive_folders(root):
-        dataset = Dataset(root)
+        dataset = Dataset(root, keep_poor=keep_poor)
         if dataset.left_out.total():
             logging.warning("%s: %s", root, quality.describe(dataset.left_out))
         frames = collected(dataset)

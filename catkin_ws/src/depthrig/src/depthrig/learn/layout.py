@@ -11,16 +11,15 @@ from depthrig.learn.runtime import Maps
 FAR, SUPPORT, VERTICAL = 0, 1, 2
 CLASS_NAMES = ("sky or out of range", "support", "vertical")
 CLASS_COLOURS = np.array([(235, 190, 120), (70, 170, 70), (60, 60, 200)], np.uint8)  # BGR
-FAR_M = 70.0
 _UP = np.array([0, -1, 0], np.float32)
-_SUPPORT_DEG, _SAME_PLANE_DEG, _DEPTH_JUMP = 40, 20, 1.06
+_SUPPORT_DEG, _SAME_PLANE_DEG, _DEPTH_JUMP = 40, 25, 1.1
 _MIN_REGION_SHARE, _MAX_DIRECTIONS, _FIT_POINTS = 0.002, 8, 2000
 
 
 def classify(maps: Maps) -> np.ndarray:
     """FAR, SUPPORT or VERTICAL at each pixel. Support faces within 40 degrees of the image's up."""
     level = maps["normal"] @ _UP > np.cos(np.radians(_SUPPORT_DEG))
-    return np.where(maps["depth"] >= FAR_M, FAR, np.where(level, SUPPORT, VERTICAL)).astype(np.uint8)
+    return np.where(maps["far"] > 0.5, FAR, np.where(level, SUPPORT, VERTICAL)).astype(np.uint8)
 
 
 def find_planes(maps: Maps, classes: np.ndarray, camera: Camera) -> tuple[np.ndarray, list[dict[str, Any]]]:
@@ -28,7 +27,7 @@ def find_planes(maps: Maps, classes: np.ndarray, camera: Camera) -> tuple[np.nda
 
     A plane holds the points p with normal . p + distance_m = 0, in the camera's frame.
     """
-    depth, normals = maps["depth"], maps["normal"]
+    depth, normals = cv2.medianBlur(np.ascontiguousarray(maps["depth"]), 5), maps["normal"]
     around = np.ones((3, 3), np.uint8)
     # Depth changes quickly on a distant road too, so only what stands up is cut at a jump.
     jump = (cv2.dilate(depth, around) > _DEPTH_JUMP * cv2.erode(depth, around)) & (classes == VERTICAL)

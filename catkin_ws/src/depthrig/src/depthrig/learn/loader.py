@@ -2,19 +2,22 @@
 
 import logging
 import os
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache
 from typing import TypeVar
 
 import cv2
 import numpy as np
 
+from depthrig.core.camera import Camera
 from depthrig.core.errors import DepthrigError
 from depthrig.formats import surfaces
 from depthrig.formats.files import read_bytes
 from depthrig.formats.png import IMAGE_LIMIT_BYTES, decode_image, read_depth, read_image
+from depthrig.learn import sky
 from depthrig.learn.frames import Frame
 from depthrig.learn.runtime import rescale
 from depthrig.learn.spec import Geometry
@@ -26,7 +29,9 @@ _LAYOUTS = {
     "depth": ((), np.uint16),
     "normal": ((3,), np.uint8),
     "boundary": ((), np.uint8),
+    "far": ((), np.uint8),
 }
+_FIELD_FRAMES = 100
 _CODES = np.arange(256, dtype=np.uint8)[None]
 _UNFLIPPED = surfaces.decode_boundaries(_CODES)
 _MIRRORED_BOUNDARY = surfaces.encode_boundaries(_UNFLIPPED._replace(angle=np.pi - _UNFLIPPED.angle))
@@ -50,7 +55,10 @@ def in_parallel(job: Callable[[Item], Result], items: Iterable[Item], workers: i
 
 
 class Loader:
-    """Makes `image` (RGB) and the labels named by `kinds`, as they are stored but in the model's geometry."""
+    """Makes `image` (RGB) and the labels named by `kinds`, as they are stored but in the model's geometry.
+
+    With normals comes `far`, from `sky.far_labels`.
+    """
 
     def __init__(
         self, frames: Sequence[Frame], geometry: Geometry, kinds: Sequence[str], batch: int, seed: int
@@ -58,6 +66,7 @@ class Loader:
         self.frames, self.geometry, self.kinds, self.size, self.seed = frames, geometry, kinds, batch, seed
         self.steps_per_epoch = max(1, len(frames) // batch)
         self._unreadable: set[str] = set()
+        self._fields = _lidar_fields(frames, geometry) if "normal" in kinds else {}
         for camera in {frame.camera for frame in frames}:
             geometry.scale_from(camera)
 
@@ -72,7 +81,8 @@ class Loader:
         luck = np.random.default_rng([self.seed, 1, step]).random((self.size, 3))[rank::world]
         shape = len(chosen), self.geometry.height, self.geometry.width
         batch = {
-            kind: np.zeros(shape + _LAYOUTS[kind][0], _LAYOUTS[kind][1]) for kind in ("image", *self.kinds)
+            kind: np.zeros(shape + _LAYOUTS[kind][0], _LAYOUTS[kind][1])
+            for kind in ["image", *self.kinds] + ["far"] * bool(self._fields)
         }
         for slot, (position, (x, y, flip)) in enumerate(zip(chosen, luck, strict=True)):
             frame = self.frames[position]
@@ -83,10 +93,29 @@ class Loader:
                     self._unreadable.add(frame.key)
                     logging.warning("training goes on without %s: %s", frame.key, error)
                 continue
+            if (field := self._fields.get(frame.camera)) is not None:
+                sample["far"] = sky.far_labels(sample["depth"], field)
             for kind, pixels in (mirrored(sample) if flip < 0.5 else sample).items():
                 (rows, to_rows), (columns, to_columns) = map(_window, pixels.shape, shape[1:], (y, x))
                 batch[kind][slot, to_rows, to_columns] = pixels[rows, columns]
         return batch
+
+
+def _lidar_fields(frames: Sequence[Frame], geometry: Geometry) -> dict[Camera, np.ndarray | None]:
+    """Drives with the same view come from the same rig, and so share a field."""
+    rigs = defaultdict(list)
+    for frame in frames:
+        rigs[frame.camera.size, frame.camera.matrix.tobytes()].append(frame)
+    fields: dict[Camera, np.ndarray | None] = {}
+    for members in rigs.values():
+        depths = []
+        for frame in members[:: 1 + len(members) // _FIELD_FRAMES]:
+            with suppress(DepthrigError, OSError):
+                depths.append(load_sample(frame, geometry, ())["depth"])
+        fields |= dict.fromkeys(
+            (frame.camera for frame in members), sky.lidar_field(depths) if depths else None
+        )
+    return fields
 
 
 @lru_cache(maxsize=2)
@@ -110,8 +139,8 @@ def load_sample(frame: Frame, geometry: Geometry, kinds: Sequence[str]) -> Batch
         path = frame.paths[kind]
         flags = cv2.IMREAD_COLOR if kind == "normal" else cv2.IMREAD_GRAYSCALE
         labels[kind] = decode_image(read_bytes(path, IMAGE_LIMIT_BYTES), flags, path)
-    if any(pixels.shape[:2] != image.shape[:2] for pixels in labels.values()):
-        raise DepthrigError("its labels and its image differ in size")
+    if any(pixels.shape[1::-1] != frame.camera.size for pixels in (image, *labels.values())):
+        raise DepthrigError("its image or its labels are not of its camera's size")
     scaled = rescale(image, geometry.scale_from(frame.camera))
     if scaled.shape != image.shape:
         depth = labels["depth"]

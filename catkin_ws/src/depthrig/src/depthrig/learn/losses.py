@@ -99,15 +99,15 @@ def uncertain_pixels(concentration: Tensor, share: float = 0.4, focus: float = 0
     return chosen | ((~chosen).cumsum(1) <= round(count * share) - hardest)
 
 
-def balanced_edges(logits: Tensor, edge: Tensor, known: Tensor, hard_weight: float = 1.0) -> Tensor:
+def balanced(logits: Tensor, positive: Tensor, known: Tensor, hard_weight: float = 1.0) -> Tensor:
     """HED's cross-entropy for (N, S, H, W) maps, as a mean over them.
 
     Weighting each class by the other's share comes to the sum of the two classes' mean losses, times a
     constant that is left out here. DOOBNet multiplies a pixel's loss by hard_weight ^ sqrt(its error).
     """
-    wrong = torch.where(edge[:, None], -logits, logits)
-    losses = (F.softplus(wrong) * hard_weight ** (F.logsigmoid(wrong) / 2).exp()).mean(1)
-    return mean_where(losses, edge) + mean_where(losses, known & ~edge)
+    wrong = torch.where(positive[:, None], -logits, logits)
+    losses = (F.softplus(wrong) * (math.log(hard_weight) * (F.logsigmoid(wrong) / 2).exp()).exp()).mean(1)
+    return mean_where(losses, positive) + mean_where(losses, known & ~positive)
 
 
 def orientation(vector: Tensor, angle: Tensor, edge: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ class Outputs(NamedTuple):
     depth: Tensor  # (N, H, W) metres
     centres: Tensor | None  # (N, bins), from AdaBins
     normals: list[Tensor] | None  # see `Normals`
+    far: Tensor | None  # (N, 1, H / 2, W / 2), the logit of sky or out of range
     edges: Tensor | None  # see `Boundaries`
     orientation: Tensor | None
 
@@ -39,6 +40,7 @@ class Network(nn.Module):
             else PixelBins(levels[-1], preset.bins)
         )
         self.normals = Normals(levels) if spec.normals else None
+        self.far = nn.Conv2d(levels[-1], 1, 1) if spec.normals else None
         self.boundaries = Boundaries(levels) if spec.boundaries else None
         self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406])[:, None, None], False)
         self.register_buffer("deviation", torch.tensor([0.229, 0.224, 0.225])[:, None, None], False)
@@ -50,16 +52,18 @@ class Network(nn.Module):
         depth, centres = self.depth(features)
         edges, orientation = self.boundaries(levels) if self.boundaries else (None, None)
         normals = self.normals(levels) if self.normals else None
-        return Outputs(resize(depth, image.shape[2:])[:, 0], centres, normals, edges, orientation)
+        far = self.far(levels[-1]).float() if self.far else None
+        return Outputs(resize(depth, image.shape[2:])[:, 0], centres, normals, far, edges, orientation)
 
 
 def finish(outputs: Outputs, spec: Spec) -> dict[str, Tensor]:
     """The maps that users get, at the input's size, channels last. `Predictor` describes them."""
     size = outputs.depth.shape[1:]
     maps = {"depth": outputs.depth}
-    if outputs.normals:
+    if outputs.normals and outputs.far is not None:
         normal, concentration = split_normal(resize(outputs.normals[-1], size))
         maps["normal"] = normal.permute(0, 2, 3, 1)
+        maps["far"] = resize(outputs.far.sigmoid(), size)[:, 0]
         if spec.normals == "angular":
             maps["uncertainty"] = expected_angle(concentration) * (180 / torch.pi)
     if outputs.edges is not None and outputs.orientation is not None:
@@ -76,7 +80,6 @@ def choose_device(name: str) -> torch.device:
         raise DepthrigError("PyTorch finds no NVIDIA GPU; check the driver, and that this is a CUDA build")
     device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
     torch.cuda.set_device(device)
-    torch.backends.cudnn.benchmark = True
     return device
 
 

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from depthrig.core.projection import DEPTH_UNITS_PER_M
 from depthrig.formats.surfaces import decode_boundaries
-from depthrig.learn import losses
+from depthrig.learn import losses, sky
 from depthrig.learn.decoder import resize
 from depthrig.learn.heads import normal_and_concentration
 from depthrig.learn.network import Outputs
@@ -15,7 +15,7 @@ from depthrig.learn.recipe import Recipe
 from depthrig.learn.spec import MAX_DEPTH_M, MIN_DEPTH_M
 
 DRAWS = 8192  # labelled pixels an image, for the terms that work on a sample
-_CHAMFER_WEIGHT, _NORMAL_WEIGHT, _EDGE_WEIGHT, _ORIENTATION_WEIGHT = 0.1, 0.5, 1.0, 0.5
+_CHAMFER_WEIGHT, _NORMAL_WEIGHT, _FAR_WEIGHT, _EDGE_WEIGHT, _ORIENTATION_WEIGHT = 0.1, 0.5, 0.3, 1.0, 0.5
 
 
 class Objective:
@@ -27,15 +27,17 @@ class Objective:
     def __call__(self, outputs: Outputs, batch: dict[str, Tensor], fractions: Tensor) -> dict[str, Tensor]:
         """`fractions` are DRAWS random numbers in [0, 1), the same in every process."""
         terms = self._depth(outputs, batch["depth"].float() / DEPTH_UNITS_PER_M, fractions)
-        if outputs.normals:
+        if outputs.normals and outputs.far is not None:
             terms["normals"] = _NORMAL_WEIGHT * self._normals(outputs.normals, batch["normal"], fractions)
+            logits = resize(outputs.far, batch["far"].shape[1:])
+            terms["far"] = _FAR_WEIGHT * losses.balanced(
+                logits, batch["far"] == sky.FAR, batch["far"] != sky.UNKNOWN
+            )
         if outputs.edges is not None and outputs.orientation is not None:
             codes = batch["boundary"].int()
             known, edge, angle = (table[codes] for table in self._boundary_tables)
             logits, vector = (resize(maps, codes.shape[1:]) for maps in (outputs.edges, outputs.orientation))
-            terms["edges"] = _EDGE_WEIGHT * losses.balanced_edges(
-                logits, edge, known, self.recipe.hard_weight
-            )
+            terms["edges"] = _EDGE_WEIGHT * losses.balanced(logits, edge, known, self.recipe.hard_weight)
             terms["orientation"] = _ORIENTATION_WEIGHT * losses.orientation(vector, angle, edge)
         return terms
 

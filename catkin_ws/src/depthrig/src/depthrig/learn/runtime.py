@@ -17,6 +17,7 @@ from depthrig.learn.spec import Spec
 
 DEVICES = ("cpu", "cuda", "intel-gpu")
 MAX_PIXELS = 16_000_000
+MAP_NAMES = {"depth", "normal", "far", "uncertainty", "boundary", "orientation"}
 Maps = dict[str, np.ndarray]
 HOW_TO_GET_WEIGHTS = (
     "depthrig ships no weights: train some with `depthrig train DATA --out RUN --preset light`, or download "
@@ -52,7 +53,8 @@ class OpenVinoRunner:
         self._request = compiled.create_infer_request()
 
     def __call__(self, rgb: np.ndarray) -> Maps:
-        return {port.any_name: value[0] for port, value in self._request.infer([rgb[None]]).items()}
+        results = self._request.infer([rgb[None]]).items()
+        return {min(port.names & MAP_NAMES): value[0] for port, value in results}
 
 
 def require_torch(purpose: str) -> None:
@@ -87,7 +89,8 @@ def open_model(path: Path, device: str = "cpu", threads: int = 0) -> "Predictor"
         from depthrig.learn.network import choose_device
         from depthrig.learn.torch_runner import TorchRunner
 
-        runner = TorchRunner(load_checkpoint(path), choose_device(device))
+        place = choose_device(device)
+        runner = TorchRunner(load_checkpoint(path).to(place), place)
     if runner.spec.steps == 0:
         raise DepthrigError(f"{path} was never trained. {HOW_TO_GET_WEIGHTS}")
     if runner.spec.simulated:
@@ -98,8 +101,9 @@ def open_model(path: Path, device: str = "cpu", threads: int = 0) -> "Predictor"
 class Predictor:
     """Gives float32 maps of an image's size:
 
-    `depth` in metres along z; with a normal head `normal` (x, y, z) and perhaps `uncertainty`, the
-    expected error in degrees; with a boundary head `boundary`, a score from 0 to 1, and `orientation`
+    `depth` in metres along z; with a normal head `normal` (x, y, z), `far` (the chance of sky, or of
+    something out of range) and perhaps `uncertainty`, the normal's expected error in degrees; with
+    a boundary head `boundary`, a score from 0 to 1, and `orientation`
     (x, y), which points from the surface in front to the one behind. Threads may share a predictor.
     """
 

@@ -1,5 +1,6 @@
 """A network with its optimiser: one step at a time, and the state from which the next step follows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,6 +14,8 @@ from depthrig.learn.loader import Batch
 from depthrig.learn.network import Network, mixed_precision
 from depthrig.learn.objective import DRAWS, Objective
 from depthrig.learn.recipe import RANDOM_ENCODER, Recipe
+
+Tensors = dict[str, Tensor]
 
 
 class Trainer:
@@ -41,31 +44,60 @@ class Trainer:
         narrow = mixed_precision(device).fast_dtype == torch.float16
         self._scaler = torch.amp.GradScaler(device.type, enabled=narrow)
         self._objective = Objective(recipe, device)
+        self._recording: Callable[[Tensors], Tensors] | None = None
 
-    def advance(self, batch: Batch) -> dict[str, Tensor]:
+    def advance(self, batch: Batch) -> Tensors:
         """Take one step, and return the terms of its loss without waiting for them."""
         rate, beta = self.recipe.schedule(self.step, self.steps)
         for group in self._optimiser.param_groups:
             group.update(lr=rate * group["share"], betas=(beta, 0.999))
-        torch.manual_seed(hash((self.recipe.seed, self.step)) % 2**32)
-        fractions = torch.rand(DRAWS, device=self.device)
-        tensors = {kind: self._upload(torch.from_numpy(values)) for kind, values in batch.items()}
         if not self.network.training:
             self._shared.train()
+        tensors = {kind: torch.from_numpy(values) for kind, values in batch.items()}
+        if self.device.type == "cuda":
+            tensors = {
+                kind: value.pin_memory().to(self.device, non_blocking=True) for kind, value in tensors.items()
+            }
+            # Launching a step's thousands of kernels takes longer than running them, so record it once.
+            if self._recording is None and self._shared is self.network:
+                self._recording = self._record(tensors)
+        torch.manual_seed(hash((self.recipe.seed, self.step)) % 2**32)
+        terms = self._recording(tensors) if self._recording else self._gradients(tensors)
+        self._scaler.step(self._optimiser)
+        self._scaler.update()
+        self.step += 1
+        return terms
+
+    def _gradients(self, tensors: Tensors) -> Tensors:
+        fractions = torch.rand(DRAWS, device=self.device)
         with mixed_precision(self.device):
             outputs = self._shared(tensors["image"])
         terms = self._objective(outputs, tensors, fractions)
         self._optimiser.zero_grad()
         self._scaler.scale(torch.stack(list(terms.values())).sum()).backward()
-        self._scaler.step(self._optimiser)
-        self._scaler.update()
-        self.step += 1
         return {name: value.detach() for name, value in terms.items()}
 
-    def _upload(self, tensor: Tensor) -> Tensor:
-        return (
-            tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
-        )
+    def _record(self, inputs: Tensors) -> Callable[[Tensors], Tensors]:
+        """`_gradients` as a CUDA graph. The rehearsals that come first must leave no trace in the norms."""
+        buffers = [(buffer, buffer.clone()) for buffer in self.network.buffers()]
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            for _ in range(2):
+                self._gradients(inputs)
+        self._optimiser.zero_grad()
+        with torch.cuda.graph(graph, stream=stream):
+            terms = self._gradients(inputs)
+        for buffer, before in buffers:
+            buffer.copy_(before)
+
+        def replay(tensors: Tensors) -> Tensors:
+            for kind, value in tensors.items():
+                inputs[kind].copy_(value)
+            graph.replay()
+            return {name: value.clone() for name, value in terms.items()}
+
+        return replay
 
     def state(self) -> dict[str, Any]:
         return {

@@ -35,7 +35,7 @@ from depthrig.learn.torch_runner import TorchRunner
 from depthrig.learn.trainer import Trainer
 
 STATE_NAME, RESULT_NAME = "state.pt", "result.json"
-_LOG_STEPS, _VALIDATION_STEPS, _VALIDATION_FRAMES, _PICTURES, _COMPILE_STEPS = 20, 500, 500, 4, 5000
+_LOG_STEPS, _VALIDATION_STEPS, _VALIDATION_FRAMES, _PICTURES, _LONG_STEPS = 20, 500, 500, 4, 5000
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,10 @@ class Run:
             self.split["train"], network.spec.geometry, recipe.label_kinds(), recipe.batch, recipe.seed
         )
         steps = self.record.setdefault("steps", recipe.steps or recipe.epochs * self.loader.steps_per_epoch)
+        torch.backends.cudnn.benchmark = steps >= _LONG_STEPS  # trying out its kernels takes a minute
         compiled = machine.compiled
         if compiled is None:
-            compiled = machine.device.type == "cuda" and steps >= _COMPILE_STEPS
+            compiled = machine.device.type == "cuda" and steps >= _LONG_STEPS
         self.trainer = Trainer(network, recipe, steps, machine.device, compiled=compiled)
         if state:
             self.trainer.restore(state["trainer"])
@@ -135,7 +136,11 @@ class Run:
             "steps": best.spec.steps,
         }
         result |= {"simulated": best.spec.simulated, "validation": self.record.get("validation")}
-        result["test"] = self._score(self._cases(best, self.split["test"])) if self.split["test"] else None
+        result["test"] = (
+            self._score(self._cases(best.to(self.machine.device), self.split["test"]))
+            if self.split["test"]
+            else None
+        )
         if self.rank == 0:
             write_atomic(self.out / RESULT_NAME, json.dumps(result, indent=1))
         return result
