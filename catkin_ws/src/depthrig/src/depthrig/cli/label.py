@@ -83,8 +83,12 @@ def _report(name: str, outcome: "Outcome") -> bool:
         print("  no pair:", ", ".join(f"{count} {reason}" for reason, count in lost.most_common()))
     if short := sum((row.window_ms or 0) <= 100 for row in pairs):
         print(f"  {short} frames have one scan's labels at most, as the motion could not be followed there")
+    for damage in outcome.damage:
+        print(f"  WARNING: {damage}", file=sys.stderr)
     if outcome.not_in_log:
-        print(f"  {outcome.not_in_log} pairs are not in the raw log, and were left as they were")
+        print(
+            f"  {outcome.not_in_log} pairs could not be rebuilt from the raw log, and were left as they were"
+        )
     if found["time_offset_ms"] is None:
         print("  camera time offset: not determined, so the stamps were used as they are")
     else:

@@ -104,7 +104,7 @@ def conclude(alignments: Sequence[Alignment]) -> dict[str, Any]:
     found: dict[str, Any] = {"time_offset_ms": None, "time_offset_sigma_ms": None, "applied_offset_ms": 0.0}
     timed = [a for a in alignments if a.offset_sigma_ms < 4 * _WELL_DETERMINED_MS]
     if timed:
-        offsets, sigmas = np.array([(a.offset_ms, a.offset_sigma_ms) for a in timed]).T
+        offsets, sigmas = np.array([(a.offset_ms, a.offset_sigma_ms) for a in timed], float).T
         middle = offsets[np.argmin(np.abs(offsets[:, None] - offsets) @ sigmas**-2)]  # the weighted median
         agree = np.abs(offsets - middle) < 3 * np.maximum(sigmas, _WELL_DETERMINED_MS)
         weights = agree / sigmas**2

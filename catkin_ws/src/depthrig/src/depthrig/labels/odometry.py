@@ -198,8 +198,8 @@ def _integrate(samples: np.ndarray, pose: np.ndarray, start: float, end: float) 
         while k < len(samples) - 2 and samples[k + 1, 0] < time:
             k += 1
         early, late = samples[k], samples[k + 1]
-        # An IMU that does not feel gravity along the picture's vertical is not aligned with the LiDAR.
-        if min(abs(time - early[0]), abs(time - late[0])) > _GYRO_GAP_S or not abs(up) > 0.7 * force:
+        # An IMU that does not feel gravity pull down the picture is not aligned with the LiDAR.
+        if min(abs(time - early[0]), abs(time - late[0])) > _GYRO_GAP_S or not up > 0.7 * force:
             turns[tick, 0] = np.nan
             break
         blend = min(max((time - early[0]) / max(late[0] - early[0], 1e-6), 0.0), 1.0)

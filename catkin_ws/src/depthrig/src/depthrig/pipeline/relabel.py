@@ -19,7 +19,7 @@ from depthrig.dataset.writer import DriveWriter
 from depthrig.formats import messages
 from depthrig.formats.images import parse_image
 from depthrig.formats.layout import SUFFIXES
-from depthrig.formats.rawlog import log_files, read_log
+from depthrig.formats.rawlog import DamagedLogError, log_files, read_log
 from depthrig.formats.rig import fit_rig, rig_to_dict
 from depthrig.labels.alignment import conclude
 from depthrig.pipeline.events import Frame, Unpaired
@@ -32,6 +32,7 @@ from depthrig.pipeline.workers import Workers
 _LABEL_S, _SURVEY_S = 5.0, 2.5  # the lengths of stretches
 _SURVEYS, _SURVEY_EVERY_S = 8, 20.0  # about this many a drive, and at least one in this time
 _FRAMES_PER_S = 10
+_SAME_MOMENT_NS = 5 * MILLISECOND_NS
 
 _SURVEY_SHARE = 0.15  # of the work
 
@@ -43,6 +44,25 @@ class Outcome:
     rows: list[Row]
     findings: dict[str, Any]  # as under "labels" in drive.json
     not_in_log: int  # pairs that were left as they were
+    damage: list[str]  # to log files
+
+
+class _Log:
+    """A drive's raw log. A damaged file is read as far as it goes, and then the next one."""
+
+    def __init__(self, drive: Drive) -> None:
+        self._files = log_files(drive.log_folder)
+        self.damage: set[str] = set()
+
+    def __iter__(self) -> Iterator[messages.Message]:
+        for path in self._files:
+            try:
+                yield from read_log([path])
+            except DamagedLogError as error:
+                self.damage.add(str(error))
+
+    def stretches(self, length_s: float, offset_ms: float) -> Iterator[Stretch | Unpaired]:
+        return cut_stretches(pair_messages(self, round(offset_ms * MILLISECOND_NS)), length_s)
 
 
 def relabel(
@@ -56,9 +76,9 @@ def relabel(
 ) -> Outcome:
     """Whatever is not given stays as the drive has it. A drive that has surfaces keeps them."""
     with DriveWriter(drive) as writer:
-        info, old = drive.info, {row.frame: row for row in drive.rows()}
+        log, info, old = _Log(drive), drive.info, {row.frame: row for row in drive.rows()}
         rig, geometry = _fitted(drive, rig), geometry or info["geometry"]
-        findings, logged = _survey(drive, rig, workers, progress)
+        findings, logged = _survey(drive, log, rig, workers, progress)
         findings["surfaces"] = surfaces or any(row.normal_crc32 is not None for row in old.values())
         missing = sum(row.status == PAIR and row.frame not in logged for row in old.values())
         changed = info["state"] == REBUILDING or _differs(drive, rig, make_view(rig, geometry))
@@ -68,12 +88,13 @@ def relabel(
                 "so its rig and geometry cannot change"
             )
         unfinished_ingest = info["state"] == OPEN and "fingerprint" in info
-        info.update(labels=findings, state=REBUILDING if changed else info["state"])
+        info["state"] = REBUILDING if changed else info["state"]
         recipe = Recipe(rig, drive.set_rig(rig, geometry), findings["surfaces"])
         drive.save()
-        _Rebuild(writer, old, keep_images=not changed, progress=progress).run(recipe, workers)
-        info["state"] = OPEN if unfinished_ingest else CLOSED
-    return Outcome(drive.rows(), findings, missing)
+        rebuild = _Rebuild(writer, old, changed=changed, progress=progress)
+        rebuild.run(recipe, log.stretches(_LABEL_S, findings["applied_offset_ms"]), workers)
+        info.update(labels=findings, state=OPEN if unfinished_ingest else CLOSED)
+    return Outcome(drive.rows(), findings, missing + rebuild.kept, sorted(log.damage))
 
 
 def _differs(drive: Drive, rig: Rig, view: Camera) -> bool:
@@ -93,17 +114,12 @@ def _fitted(drive: Drive, rig: Rig | None) -> Rig:
         if (rig := drive.rig) is None:
             raise DepthrigError(f"drive {drive.id} has no calibration; give one with --rig")
         return rig
-    for message in read_log(log_files(drive.log_folder)):
+    for message in _Log(drive):
         if message.type in messages.IMAGE_TYPES:
             with suppress(messages.MessageError):
                 height, width = parse_image(message).bgr().shape[:2]
                 return fit_rig(rig, width, height)
     raise DepthrigError(f"the raw log of drive {drive.id} holds no readable image")
-
-
-def _stretches(drive: Drive, length_s: float, offset_ms: float) -> Iterator[Stretch | Unpaired]:
-    log = read_log(log_files(drive.log_folder))
-    return cut_stretches(pair_messages(log, round(offset_ms * MILLISECOND_NS)), length_s)
 
 
 def _survey(drive: Drive, rig: Rig, workers: Workers, progress: Progress) -> tuple[dict[str, Any], set[int]]:
@@ -113,7 +129,7 @@ def _survey(drive: Drive, rig: Rig, workers: Workers, progress: Progress) -> tup
 
     def samples() -> Iterator[tuple[Rig, Stretch]]:
         last_ns = None
-        for item in _stretches(drive, _SURVEY_S, 0.0):
+        for item in log.stretches(_SURVEY_S, 0.0):
             frames = [item.frame] if isinstance(item, Unpaired) else [p.frame for p in item.pairings]
             logged.update(frame.number for frame in frames)
             progress(_SURVEY_SHARE * len(frames))
@@ -125,15 +141,18 @@ def _survey(drive: Drive, rig: Rig, workers: Workers, progress: Progress) -> tup
 
 
 class _Rebuild:
+    """`changed`: the rig or the geometry is new, so nothing of the old pairs can stay."""
+
     def __init__(
-        self, writer: DriveWriter, old: dict[int, Row], *, keep_images: bool, progress: Progress
+        self, writer: DriveWriter, old: dict[int, Row], *, changed: bool, progress: Progress
     ) -> None:
-        self._writer, self._old, self._keep_images, self._progress = writer, old, keep_images, progress
+        self._writer, self._old, self._changed, self._progress = writer, old, changed, progress
         self._drive = writer.drive
         self._city = self._drive.info["city"]
+        self.kept = 0
 
-    def run(self, recipe: Recipe, workers: Workers) -> None:
-        for rebuilt in workers.map(label_stretch, self._tasks(recipe)):
+    def run(self, recipe: Recipe, items: Iterator[Stretch | Unpaired], workers: Workers) -> None:
+        for rebuilt in workers.map(label_stretch, self._tasks(recipe, items)):
             for row, files in rebuilt:
                 self._store(row, files)
             self._writer.commit()
@@ -141,8 +160,10 @@ class _Rebuild:
         rows = self._drive.rows()
         self._drive.save_rows(row if row.status == PAIR else replace(row, name=None) for row in rows)
 
-    def _tasks(self, recipe: Recipe) -> Iterator[tuple[Recipe, Stretch, list[Row]]]:
-        for item in _stretches(self._drive, _LABEL_S, self._drive.info["labels"]["applied_offset_ms"]):
+    def _tasks(
+        self, recipe: Recipe, items: Iterator[Stretch | Unpaired]
+    ) -> Iterator[tuple[Recipe, Stretch, list[Row]]]:
+        for item in items:
             if isinstance(item, Unpaired):
                 self._store(replace(self._row(item.frame), status=item.reason), {})
             else:
@@ -154,14 +175,24 @@ class _Rebuild:
             return frame_row(frame, self._city)
         self._city, row = old.city, frame_row(frame, old.city)
         row.withdrawn, row.name = old.withdrawn, old.name if old.status == PAIR else None
-        if self._keep_images and old.status == PAIR:
+        if not self._changed and old.status == PAIR:
             path = self._drive.path(old)
             if path.is_file() and checksum(path.read_bytes()) == old.image_crc32:
                 return replace(old, time_ns=frame.time_ns, normal_crc32=None, boundary_crc32=None)
         return row
 
     def _store(self, row: Row, files: dict[str, bytes]) -> None:
+        """A pair that cannot be rebuilt stays, unless it is now known to be of another view or moment."""
+        self._progress(1 - _SURVEY_SHARE)
         if row.status != PAIR:
+            old = self._old.get(row.frame)
+            if (
+                old
+                and old.status == PAIR
+                and not self._changed
+                and abs((old.time_ns or 0) - (row.time_ns or 0)) < _SAME_MOMENT_NS
+            ):
+                self.kept += 1
+                return
             row = replace(row, labels=None, **{f"{kind}_crc32": None for kind in SUFFIXES})
         self._writer.add(row, files)
-        self._progress(1 - _SURVEY_SHARE)
