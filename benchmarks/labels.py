@@ -56,7 +56,8 @@ def label(drive, *words):
 
 def figures(score):
     wrong, moving_wrong = score.share("wrong", "labels"), score.share("moving_wrong", "moving")
-    return f"{score.per_frame('labels'):7,.0f} {wrong:6.2%}, on cars {score.per_frame('moving'):5,.0f} {moving_wrong:5.1%}"
+    labels, moving = score.per_frame("labels"), score.per_frame("moving")
+    return f"{labels:7,.0f} {wrong:6.2%}, on moving cars {moving:5,.0f} {moving_wrong:5.1%}"
 
 
 def accuracy(args, scratch):
@@ -80,7 +81,7 @@ def accuracy(args, scratch):
         if len(errors := score.normal_errors_deg):
             print(
                 f"  normals {score.per_frame('normals'):,.0f}, median {np.median(errors):.2f} deg, "
-                f"{(errors < 11.25).mean():.1%} under 11.25; boundary pixels {score.per_frame('found'):,.0f}, "
+                f"{(errors < 11.25).mean():.1%} under 11.25; edge pixels {score.per_frame('found'):,.0f}, "
                 f"F {score.boundary_f:.3f}, right side {score.share('right_side', 'both'):.1%}",
                 flush=True,
             )
@@ -96,8 +97,9 @@ def speed(args, scratch):
         _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
         wall_s, cpu_s = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
         print(
-            f"label {' '.join(words):10} exit {status}, {wall_s:.1f} s, {args.seconds / wall_s:.1f}x real time, "
-            f"{100 * cpu_s / args.seconds:.0f} ms of CPU a frame, {usage.ru_maxrss / 1024:.0f} MB at most"
+            f"label {' '.join(words):10} exit {status}, {wall_s:.1f} s, "
+            f"{args.seconds / wall_s:.1f}x real time, {100 * cpu_s / args.seconds:.0f} ms of CPU a frame, "
+            f"{usage.ru_maxrss / 1024:.0f} MB at most"
         )
 
 
@@ -110,7 +112,8 @@ def kitti(args, scratch):
     errors = np.abs(gathered - own)
     print(
         f"held-out scans: {len(errors):,} pixels, median {100 * np.median(errors):.1f} cm, "
-        f"{(errors < 0.05 + 0.01 * own).mean():.1%} within 5 cm + 1%, {(errors < 0.05 * own).mean():.1%} within 5%"
+        f"{(errors < 0.05 + 0.01 * own).mean():.1%} within 5 cm + 1%, "
+        f"{(errors < 0.05 * own).mean():.1%} within 5%"
     )
     depthrig(["ingest", str(data.folder), "--city", "karlsruhe", "--out", str(scratch), "--geometry", "full"])
     depthrig(["label", str(scratch), "--surfaces"])

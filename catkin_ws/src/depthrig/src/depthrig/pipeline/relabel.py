@@ -122,7 +122,9 @@ def _fitted(drive: Drive, rig: Rig | None) -> Rig:
     raise DepthrigError(f"the raw log of drive {drive.id} holds no readable image")
 
 
-def _survey(drive: Drive, rig: Rig, workers: Workers, progress: Progress) -> tuple[dict[str, Any], set[int]]:
+def _survey(
+    drive: Drive, log: _Log, rig: Rig, workers: Workers, progress: Progress
+) -> tuple[dict[str, Any], set[int]]:
     """What sample stretches say of the time offset and the rig, and which frames the log holds."""
     logged: set[int] = set()
     every_ns = SECOND_NS * min(drive.info["counts"]["logged"] / _FRAMES_PER_S / _SURVEYS, _SURVEY_EVERY_S)
