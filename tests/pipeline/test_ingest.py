@@ -1,5 +1,6 @@
 """`depthrig ingest` on every kind of recording, and on bad ones."""
 
+import json
 import shutil
 import signal
 import subprocess
@@ -10,8 +11,10 @@ import numpy as np
 import pytest
 from rosbags import rosbag1, rosbag2
 
+from depthrig.core.scan import Fix
 from depthrig.dataset.drive import open_drives
 from depthrig.formats import messages
+from depthrig.formats.messages import Message
 from depthrig.formats.png import read_depth
 from depthrig.formats.rawlog import log_files, read_log
 from depthrig.formats.rig import save_rig
@@ -116,7 +119,7 @@ def test_running_again_changes_nothing(ingested, tmp_path, capsys):
     assert files(tmp_path / "data" / "los-gatos") == files(data / "los-gatos")
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
 def test_an_interrupted_run_is_finished_by_the_next(tmp_path, how):
     bag, rig = save(tmp_path, stream := looped(recording(), 6))
     words = ["ingest", bag, "--rig", rig, "--out"]
@@ -202,3 +205,17 @@ def test_simulated_data_is_kept_out_of_a_real_dataset(ingested, tmp_path, capsys
     assert run("ingest", tmp_path / "unmarked.bag", "--rig", rig, "--out", tmp_path / "data") == 0
     assert run("ingest", simulated, "--rig", rig, "--city", "x", "--out", tmp_path / "data") == 1
     assert "holds real drives" in capsys.readouterr().err
+
+
+def test_gps_sorts_a_recording_into_cities_and_a_silence_is_noted(tmp_path):
+    (cities := tmp_path / "cities").mkdir()
+    ring = [[10, 50], [11, 50], [11, 51], [10, 51], [10, 50]]
+    (cities / "Erfurt.geojson").write_text(json.dumps({"type": "Polygon", "coordinates": [ring]}))
+    start_ns = recording()[0].arrival_ns
+    fix = Message(messages.FIX, messages.fix_bytes(Fix(start_ns, 50.5, 10.5)), start_ns)
+    heard = [m for m in recording() if m.type != messages.IMAGE or not 5e8 < m.arrival_ns - start_ns < 8.5e8]
+    bag, rig = save(tmp_path, [fix, *heard])
+    assert run("ingest", bag, "--rig", rig, "--cities", cities, "--out", tmp_path / "data") == 0
+    (drive,) = open_drives(tmp_path / "data")
+    assert {(row.city, row.latitude) for row in drive.rows()} == {("erfurt", 50.5)}
+    assert [(gap["reason"], gap["seconds"]) for gap in drive.info["gaps"]] == [("no_frames", 0.5)]

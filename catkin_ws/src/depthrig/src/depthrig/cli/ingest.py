@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "or one of the report's city folders",
     )
     parser.add_argument("--city", default="", metavar="NAME", help="default: unsorted")
+    parser.add_argument("--cities", type=Path, metavar="FOLDER", help="GeoJSON city limits, to sort by GPS")
     parser.add_argument("--out", type=Path, default=Path("data"), metavar="DATA", help="default: data")
     parser.add_argument("--rig", type=Path, help="a rig.yaml or an ACSC folder; KITTI brings its own")
     parser.add_argument("--geometry", choices=("paper", "full"), default="paper", help="default: paper")
@@ -32,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from tqdm import tqdm
 
+    from depthrig.dataset.cities import CitySorter, load_limits
     from depthrig.formats.layout import city_slug
     from depthrig.formats.rig import load_rig
     from depthrig.pipeline.health import summary
@@ -39,10 +41,14 @@ def run(args: argparse.Namespace) -> None:
 
     city, rig = city_slug(args.city), args.rig and load_rig(args.rig)
     topics = {role: getattr(args, f"{role}_topic") for role in ROLES}
+    limits = args.cities and load_limits(args.cities)
     for source in open_sources(args.source, topics, _ask, args.images, args.lidar_start):
+        sorter = CitySorter(limits, city) if limits else None
         with tqdm(total=source.count, unit="frame", desc=source.name, leave=False, disable=None) as bar:
-            drive = ingest(source, args.out, city, rig, args.geometry, bar.update)
-        print(f"{summary(drive.info['counts'])} in {args.out / city} (drive {drive.id})")
+            drive = ingest(source, args.out, city, rig, args.geometry, bar.update, sorter)
+        print(
+            f"{summary(drive.info['counts'])} in {args.out if sorter else args.out / city} (drive {drive.id})"
+        )
         if drive.rig is None:
             print(
                 f"WARNING: no calibration was given, so only the raw log is kept; "

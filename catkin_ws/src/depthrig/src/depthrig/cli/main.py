@@ -6,6 +6,7 @@ A verb's module has `add_arguments(parser)` and `run(args) -> int | None`.
 import argparse
 import importlib
 import logging
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -43,6 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"depthrig.cli.{verb}")
             module.add_arguments(subparser)
     args = parser.parse_args(words)
+    if argv is None:  # `kill` winds a command down as Ctrl-C does
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     logging.basicConfig(format="depthrig: %(message)s")
     try:
         return module.run(args) or 0

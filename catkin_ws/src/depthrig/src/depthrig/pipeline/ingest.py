@@ -8,6 +8,7 @@ from pathlib import Path
 from depthrig.core.camera import Rig
 from depthrig.core.errors import DepthrigError
 from depthrig.core.scan import SECOND_NS
+from depthrig.dataset.cities import CitySorter
 from depthrig.dataset.drive import OPEN, Drive
 from depthrig.dataset.writer import close_interrupted
 from depthrig.formats import messages
@@ -59,6 +60,7 @@ def ingest(
     rig: Rig | None,
     geometry: str,
     progress: Callable[[], object] = int,
+    sorter: CitySorter | None = None,
 ) -> Drive:
     """Record a source into a dataset, or finish an earlier run of it. A finished one is left as it is."""
     if not source.count:
@@ -82,7 +84,11 @@ def ingest(
             return drive
         rig = drive.rig or rig
         logged = sum(1 for _ in read_log(log_files(drive.log_folder)))
-    recorder = Recorder(drive, rig, Options(geometry, live=False, already_logged=logged))
+    recorder = Recorder(
+        drive,
+        rig,
+        Options(geometry, live=False, already_logged=logged, locate=sorter.locate if sorter else None),
+    )
     recorder.start()
     try:
         _feed(source, recorder, progress)

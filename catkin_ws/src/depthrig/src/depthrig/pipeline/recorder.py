@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 
 from depthrig.core.camera import Rig
 from depthrig.core.errors import DepthrigError
-from depthrig.core.scan import SECOND_NS, Fix
+from depthrig.core.scan import Fix, Scan
 from depthrig.dataset.drive import CLOSED, Drive
 from depthrig.dataset.index import PAIR
 from depthrig.dataset.writer import DriveWriter
@@ -30,6 +30,7 @@ from depthrig.formats.layout import city_slug
 from depthrig.formats.messages import Message, MessageError
 from depthrig.formats.rawlog import LogWriter
 from depthrig.pipeline.events import Break, Pairing, Unpaired
+from depthrig.pipeline.gaps import Gaps
 from depthrig.pipeline.health import REASONS, Health, Status
 from depthrig.pipeline.intake import Intake
 from depthrig.pipeline.labeller import Labeller, Pair
@@ -40,8 +41,6 @@ from depthrig.pipeline.pairs import frame_row
 QUEUE_BYTES = 48 << 20
 FLUSH_S, SYNC_S = 0.25, 0.5
 RESERVE_BYTES, RESERVE_SHARE = 512 << 20, 0.05
-GAP_NS = SECOND_NS // 2
-NOTE_LIMIT = 10_000
 _SENSORS = dict.fromkeys(messages.IMAGE_TYPES, "camera") | dict.fromkeys(messages.CLOUD_TYPES, "lidar")
 _SENSORS |= {messages.IMU: "imu"}
 
@@ -75,9 +74,8 @@ class Recorder:
         self._city: str = drive.info["city"]
         self._not_logged: Counter[str] = Counter()
         self._lost: Counter[str] = Counter()  # other messages, by reason
-        self._gaps: list[dict[str, object]] = []
-        self._last_frame_ns = 0
-        self._pairs = self._frames_logged = self._free_bytes = 0
+        self._gaps = Gaps()
+        self._pairs = self._frames_logged = self._frames_skipped = self._free_bytes = 0
         self._skip = options.already_logged
         self._paused, self._complete = False, True
         self._open = ExitStack()
@@ -154,7 +152,8 @@ class Recorder:
             state, alarm = "stalled", f"no pairs: {why}"
         per_minute = 60 * rates.pop("bytes")
         # Frames on their way through the pipeline are not drops yet.
-        dropped = {why: n for why, n in counts["dropped"].items() if why != "unfinished" or state == "done"}
+        dropped = counts["dropped"] | ({} if state == "done" else {"unfinished": self._frames_skipped})
+        dropped = {reason: count for reason, count in dropped.items() if count}
         minutes = self._free_bytes / per_minute if per_minute else None
         where = self.drive.id, self._city, self.drive.simulated
         totals = counts["pairs"], counts["frames"], dropped
@@ -229,6 +228,7 @@ class Recorder:
         # A frame that finds no room stays `unfinished`, in the log, for `depthrig label`.
         if not self._logged.put(message, wait=not self.options.live) and not self._logged.closed:
             self._health.last_drop = "queue_full"
+            self._frames_skipped += bool(message.frame)
             with self._counting:
                 self._lost["not_labelled"] += 1
 
@@ -239,12 +239,13 @@ class Recorder:
             if (message := self._logged.get(FLUSH_S)) is None:
                 continue
             try:
-                events = self._pairer.add(message)
+                self._handle(self._pairer.add(message))
             except MessageError as error:
                 self._problem = str(error)
                 self._lose(message, "unreadable")
-                continue
-            self._handle(events)
+            except Exception as error:
+                self._label_failed(error)
+                self._pairer = Pairer()
         if self._complete:  # otherwise the last frames are left for the run that has their points
             self._handle(self._pairer.flush())
 
@@ -257,17 +258,14 @@ class Recorder:
                 self._write(event)
             else:
                 if isinstance(event, Break):
-                    self._note_gap(event.reason, event.time_ns, event.jump_ns)
-                try:
-                    self._labeller.observe(event)
-                except Exception as error:
-                    self._label_failed(error)
+                    self._gaps.segment(event)
+                elif isinstance(event, Scan):
+                    self._gaps.scan(event.stamp_ns)
+                self._labeller.observe(event)
 
     def _write(self, outcome: Pairing | Unpaired) -> None:
         frame, limit = outcome.frame, self.options.limit
-        if self._last_frame_ns and frame.time_ns - self._last_frame_ns > GAP_NS:
-            self._note_gap("no_frames", frame.time_ns, frame.time_ns - self._last_frame_ns)
-        self._last_frame_ns = frame.time_ns
+        self._gaps.frame(frame.time_ns)
         if self._writer.status_of(frame.number) == PAIR:
             return
         located = self.options.locate and self.options.locate(frame.time_ns, frame.fix)
@@ -308,12 +306,6 @@ class Recorder:
         self._problem = problem
         self._labeller.reset()
         return "label_error"
-
-    def _note_gap(self, reason: str, end_ns: int, length_ns: int) -> None:
-        if len(self._gaps) < NOTE_LIMIT:
-            self._gaps.append(
-                {"reason": reason, "end_ns": end_ns, "seconds": round(length_ns / SECOND_NS, 3)}
-            )
 
     # The disk's thread.
 
@@ -357,7 +349,7 @@ class Recorder:
                 "logged": self._frames_logged,
             }
             info["messages_lost"] = dict(self._lost)
-        info["gaps"], info["clock"] = self._gaps.copy(), self._pairer.clock.state.copy()
+        info["gaps"], info["clock"] = self._gaps.noted.copy(), self._pairer.clock.state.copy()
         self.drive.recount(self._writer.statuses)
         self.drive.save()
 

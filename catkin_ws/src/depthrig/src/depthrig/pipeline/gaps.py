@@ -1,0 +1,37 @@
+"""The silences and clock jumps of a drive, as drive.json lists them."""
+
+from depthrig.core.scan import SECOND_NS
+from depthrig.pipeline.events import Break
+
+GAP_NS = SECOND_NS // 4
+LIMIT = 10_000
+
+
+class Gaps:
+    def __init__(self) -> None:
+        self.noted: list[dict[str, object]] = []
+        self._last_ns: dict[str, int] = {}
+
+    def frame(self, time_ns: int) -> None:
+        self._follow("no_frames", time_ns)
+
+    def scan(self, time_ns: int) -> None:
+        self._follow("lidar_silent", time_ns)
+
+    def segment(self, jump: Break) -> None:
+        self._note(jump.reason, jump.time_ns, jump.jump_ns)
+        self._last_ns.pop("lidar_silent", None)
+        if jump.reason == "clock_jump":
+            self._last_ns.clear()
+
+    def _follow(self, reason: str, time_ns: int) -> None:
+        length_ns = time_ns - self._last_ns.get(reason, time_ns)
+        self._last_ns[reason] = time_ns
+        if length_ns > GAP_NS:
+            self._note(reason, time_ns, length_ns)
+
+    def _note(self, reason: str, end_ns: int, length_ns: int) -> None:
+        if len(self.noted) < LIMIT:
+            self.noted.append(
+                {"reason": reason, "end_ns": end_ns, "seconds": round(length_ns / SECOND_NS, 3)}
+            )
