@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
@@ -85,3 +87,10 @@ def test_one_city_has_one_folder(names, slug):
 def test_a_city_is_not_a_path(name):
     with pytest.raises(DepthrigError, match="city name"):
         city_slug(name)
+
+
+def test_a_folders_name_is_its_own_city():
+    for code in range(0x20, 0x3400):
+        with suppress(DepthrigError):
+            slug = city_slug(f"a{chr(code)}b {chr(code)}")
+            assert city_slug(slug) == slug

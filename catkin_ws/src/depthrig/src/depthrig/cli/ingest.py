@@ -46,9 +46,8 @@ def run(args: argparse.Namespace) -> None:
         sorter = CitySorter(limits, city) if limits else None
         with tqdm(total=source.count, unit="frame", desc=source.name, leave=False, disable=None) as bar:
             drive = ingest(source, args.out, city, rig, args.geometry, bar.update, sorter)
-        print(
-            f"{summary(drive.info['counts'])} in {args.out if sorter else args.out / city} (drive {drive.id})"
-        )
+        where = args.out if sorter else args.out / city
+        print(f"{summary(drive.info['counts'])} in {where} (drive {drive.id})")
         if drive.rig is None:
             print(
                 f"WARNING: no calibration was given, so only the raw log is kept; "

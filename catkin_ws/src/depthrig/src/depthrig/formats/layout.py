@@ -22,7 +22,8 @@ def city_slug(name: str) -> str:
         return UNSORTED
     if re.search(r"[/\\\x00-\x1f]|^\s*\.", name):
         raise DepthrigError(f"city name {name!r} looks like a path; give a plain name such as 'Los Gatos'")
-    letters = unicodedata.normalize("NFKD", re.sub("['\u2019]", "", name).casefold())
+    letters = unicodedata.normalize("NFKD", re.sub("['\u2019]", "", name)).casefold()
+    letters = unicodedata.normalize("NFKD", letters)
     letters = unicodedata.normalize("NFC", re.sub("(?<=[a-z])[\u0300-\u036f]+", "", letters))
     slug = "-".join("".join(c if unicodedata.category(c)[0] in "LNM" else " " for c in letters).split())
     if not slug or len(slug.encode()) > CITY_LIMIT_BYTES:

@@ -31,7 +31,7 @@ def _replay() -> None:
         raise DepthrigError("give the recording as bag:=FILE, and the dataset as out:=FOLDER")
     city, rig, options = (
         city_slug(text_param("city")),
-        rig_path and load_rig(rig_path),
+        load_rig(rig_path) if rig_path else None,
         Options(geometry_param()),
     )
     if not (rate := rospy.get_param("~rate", 1.0)) > 0:
