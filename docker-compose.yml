@@ -34,7 +34,7 @@ x-sensors: &sensors
 x-mounts:
   - &dev /dev:/dev
   - &calibration ./calibration:/opt/depthrig/calibration:ro
-  - &data ${DATA:-./data}:/opt/depthrig/data:${DATA_PROPAGATION:-rprivate}
+  - &data ${DATA:-./data}:/opt/depthrig/data${DATA_PROPAGATION:+:$DATA_PROPAGATION}
   - &city city:/run/depthrig
   - &vendor ${LIVOX_WS:-/dev/null}:/opt/livox_ws:ro
 
@@ -44,7 +44,10 @@ volumes:
 services:
   # Runs only when someone types `up`. Docker restarts `collect` alone after a reboot, and then it has no city.
   city:
-    <<: *common
+    image: ${COMPOSE_PROJECT_NAME}-collect
+    pull_policy: never
+    network_mode: none
+    cap_drop: [ALL]
     entrypoint: [docker/city, set]
     command: []
     environment:

@@ -88,9 +88,8 @@ def run_part(compose: Compose, loop: Loop, seconds: float, faults: list[str]) ->
     times = np.array(drive.pair_times())
     lost = int(np.rint(np.diff(times[(times > started) & (times < ended - 1)]) * 10 - 1).sum())
     unexplained, size = drive.unexplained_frames(), sum(f.stat().st_size for f in drive.root.rglob("*"))
-    print(
-        f"  frames     {dict(outcomes)} in {len(drive.drives())} drives; {size / len(times) / 1e6:.2f} MB a pair"
-    )
+    print(f"  frames     {dict(outcomes)} in {len(drive.drives())} drives")
+    print(f"  disk       {size / len(times) / 1e6:.2f} MB a pair")
     print(f"  missing    {lost} pairs in mid-drive; {unexplained} frames unaccounted for")
     cores = {name: processes.cpu_s[name] / (ended - started) for name in PROGRAMS}
     print(
@@ -105,9 +104,7 @@ def run_part(compose: Compose, loop: Loop, seconds: float, faults: list[str]) ->
         print(f"  recovery   {fault}: {max(seconds_each):.1f} s")
     when, errors_ms = drive.stamp_errors_ms(loop).T
     median, p99, worst = np.percentile(errors_ms[when > when[0] + 5], [50, 99, 100])
-    print(
-        f"  stamps     off by {median:.2f} ms at the median, {p99:.2f} at the 99th percentile, {worst:.2f} at worst"
-    )
+    print(f"  stamps     off by {median:.2f} ms (median), {p99:.2f} (99th percentile), {worst:.2f} (worst)")
     try:
         verdict, whole = compose("run", "--rm", "--no-deps", "collect", "depthrig", "check", "data"), True
     except RuntimeError as error:
@@ -140,7 +137,7 @@ def main() -> int:
     variables = {"COMPOSE_FILE": files, "CITY": "benchmark", "ROS_PORT": free_port(), "PAGE_PORT": 0}
     with (
         tempfile.TemporaryDirectory() as folder,
-        Compose(Path(folder), f"depthrig-drive-{variables['ROS_PORT']}", **variables) as compose,
+        Compose(Path(folder), "depthrig-drive", **variables) as compose,
     ):
         loop = load_loop(compose.folder / "demo")
         compose("build")
@@ -152,7 +149,6 @@ def main() -> int:
             faults = [*itertools.islice(light, int(seconds / FAULT_EVERY_S)), heavy] if args.faults else []
             outcomes, well = run_part(compose, loop, seconds, faults)
             total, passed = total + outcomes, passed and well
-        compose("down", "--rmi", "local")
     print(f"{'PASSED' if passed else 'FAILED'}: {total.total()} frames, {dict(total)}")
     return 0 if passed else 1
 

@@ -10,4 +10,4 @@ services:
       ROS_HOME: /tmp/ros # keeps the rendered street across restarts
       ROS_MASTER_URI: http://127.0.0.1:${ROS_PORT:-11312}
     volumes:
-      - ${SIMULATED_DATA:-./demo/data}:/opt/depthrig/data:${DATA_PROPAGATION:-rprivate}
+      - ${SIMULATED_DATA:-./demo/data}:/opt/depthrig/data${DATA_PROPAGATION:+:$DATA_PROPAGATION}

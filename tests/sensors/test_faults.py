@@ -1,4 +1,4 @@
-"""One run of collect.launch on simulated devices, with nobody at the keyboard, through every fault in turn."""
+"""One run of collect.launch on simulated devices, left to itself, through every fault in turn."""
 
 import os
 import shutil

@@ -1,0 +1,34 @@
+"""`docker compose up` under a real engine, with the car's own services."""
+
+import json
+import subprocess
+
+import pytest
+
+from docker_harness import OWNER, Compose, require_docker
+from harness import free_port, wait_for
+
+pytestmark = [pytest.mark.docker, pytest.mark.timeout(1500)]
+
+
+def test_a_drive_that_starts_by_itself_is_unsorted_until_a_city_is_typed(tmp_path):
+    require_docker()
+    files, data = "docker-compose.yml:docker/simulate.yml", tmp_path / "demo" / "data"
+
+    def pairs_in(city, more_than=0):
+        wait_for(lambda: len([*data.glob(f"{city}/*_depth.png")]) > more_than, f"pairs in {city}", 120)
+        return [*data.glob(f"{city}/*_depth.png")]
+
+    with Compose(tmp_path, COMPOSE_FILE=files, ROS_PORT=free_port(), PAGE_PORT="off") as compose:
+        compose("up", "--detach", "--build", CITY="Los Gatos")
+        assert pairs_in("los-gatos")[0].stat().st_uid == OWNER
+        container = compose("ps", "--quiet", "collect").strip()
+        settings = json.loads(subprocess.check_output(["docker", "inspect", container]))[0]["HostConfig"]
+        assert (settings["Privileged"], settings["DeviceCgroupRules"]) == (False, ["c 81:* rw", "c 189:* rw"])
+
+        # A reboot, as the service sees it: the city was noted under another boot's id.
+        compose("exec", "-T", "collect", "sed", "-i", "s/^/earlier-/", "/run/depthrig/city")
+        pairs_in("unsorted")
+        before = len(pairs_in("los-gatos"))
+        compose("up", "--detach", CITY="Los Gatos")
+        pairs_in("los-gatos", more_than=before)
