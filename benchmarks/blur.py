@@ -3,8 +3,8 @@
     python benchmarks/blur.py RECORDINGS
 
 RECORDINGS is the folder that DEPTHRIG_TEST_DATA names. blur_boxes.csv is model-labelled: a vision model read
-the boxes off the photographs, for faces from 14 px wide and plates from 20 px. "held-out" plates played no
-part in choosing the thresholds.
+the boxes off the photographs, for faces from 14 px wide and plates from 20 px. "held-out" plates were
+labelled after the thresholds were chosen.
 """
 
 import csv
@@ -20,13 +20,12 @@ from depthrig.dataset.contribution.blur import Finder
 COVERED = 0.9  # of a box's area
 
 
-def measure(recordings: Path, width: int | None) -> tuple[Counter[str], Counter[str], float]:
-    """Boxes covered and boxes labelled, by kind, and the mean share of a picture that is blurred."""
+def measure(recordings: Path, width: int | None) -> None:
     labels = defaultdict(list)
     with Path(__file__).with_name("blur_boxes.csv").open() as file:
         for image, kind, *box in list(csv.reader(file))[1:]:
             labels[image].append((kind, np.array(box, float)))
-    finder, covered, total, areas = Finder(), Counter(), Counter(), []
+    finder, missed, total, areas = Finder(), defaultdict(list), Counter(), []
     for name, boxes in labels.items():
         image = cv2.imread(str(recordings / name))
         scale = width / image.shape[1] if width else 1
@@ -40,13 +39,13 @@ def measure(recordings: Path, width: int | None) -> tuple[Counter[str], Counter[
         for kind, box in boxes:
             left, top, right, bottom = (box * scale).round().astype(int)
             total[kind] += 1
-            covered[kind] += int(mask[top:bottom, left:right].mean() >= COVERED)
-    return covered, total, float(np.mean(areas))
+            if mask[top:bottom, left:right].mean() < COVERED:
+                missed[kind].append(int(right - left))
+    print(f"{f'{width} px wide' if width else 'as taken'}: {np.mean(areas):.1%} of the picture is blurred")
+    for kind, count in total.items():
+        print(f"  {kind}: {count - len(missed[kind])} of {count}; widths missed {sorted(missed[kind])}")
 
 
 if __name__ == "__main__":
-    for width in None, 704:
-        covered, total, area = measure(Path(sys.argv[1]), width)
-        print(f"{f'{width} px wide' if width else 'as taken'}: {area:.1%} of the picture is blurred")
-        for kind in total:
-            print(f"  {kind}: {covered[kind]} of {total[kind]}")
+    measure(Path(sys.argv[1]), None)
+    measure(Path(sys.argv[1]), 704)

@@ -1,12 +1,13 @@
 """The speed of pack, check, report and the reader, on real photographs.
 
-    python benchmarks/dataset.py KITTI_DRIVE [pack] [disk] [scale]
+    python benchmarks/dataset.py KITTI_DRIVE [pack] [disk] [copying] [scale]
 
 KITTI_DRIVE is a KITTI raw drive; its pairs are repeated to make datasets of any size.
 """
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,14 +25,29 @@ from depthrig.dataset.frames import read_files
 CITIES = ("berkeley", "campbell", "cupertino", "los-gatos", "palo-alto", "saratoga")
 
 
-def timed(*command: object) -> float:
-    """Wall seconds of a fresh Python process, start-up included."""
+class Cost(NamedTuple):
+    """Of a fresh Python process, start-up included."""
+
+    wall_s: float
+    cpu_s: float
+    peak_mb: float
+
+    def __str__(self) -> str:
+        return f"{self.wall_s:.1f} s ({self.cpu_s:.1f} s of CPU), {self.peak_mb:.0f} MB"
+
+
+def timed(*command: object) -> Cost:
+    # A child's peak memory starts at its parent's, so a small process of its own starts it.
+    starter = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
+        "used = resource.getrusage(resource.RUSAGE_CHILDREN); print(used[0] + used[1], used[2] / 1024)"
+    )
     start = time.perf_counter()
-    subprocess.run([sys.executable, *map(str, command)], check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
+    used = subprocess.check_output([sys.executable, "-S", "-c", starter, sys.executable, *map(str, command)])
+    return Cost(time.perf_counter() - start, *map(float, used.split()))
 
 
-def depthrig(*words: object) -> float:
+def depthrig(*words: object) -> Cost:
     return timed("-m", "depthrig", *words)
 
 
@@ -42,7 +59,9 @@ def grow(seed: Drive, root: Path, pairs: int, *, link: bool) -> Path:
         drive = Drive.create(root, city, city=city, geometry="paper", simulated=False, source="benchmark")
         drive.info.update(state=CLOSED, rig=seed.info["rig"], view=seed.info["view"])
         (root / city).mkdir()
-        route = (37.3 + number / 50, -122.0) + np.cumsum(rng.normal(0, 2e-5, (pairs // 6, 2)), axis=0)
+        route = np.array([37.3 + number / 50, -122.0]) + np.cumsum(
+            rng.normal(0, 2e-5, (pairs // 6, 2)), axis=0
+        )
         rows = []
         for frame, (latitude, longitude) in enumerate(route.tolist()):
             original, stamp = originals[frame % len(originals)], 1_700_000_000 * 10**9 + frame * 10**8
@@ -59,9 +78,26 @@ def grow(seed: Drive, root: Path, pairs: int, *, link: bool) -> Path:
 
 
 def pack(seed: Drive, scratch: Path) -> None:
-    root, tar = grow(seed, scratch / "pack", 600, link=True), scratch / "600.tar"
-    print(f"pack, 600 pairs: {600 / depthrig('pack', root, '--out', tar, '--keep-poor'):.1f} pairs/s")
-    print(f"merge: {600 / depthrig('merge', tar, scratch / 'merged'):.0f} pairs/s")
+    for pairs in 60, 600:
+        root = grow(seed, scratch / f"pack{pairs}", pairs, link=True)
+        cost = depthrig("pack", root, "--out", root / "c.tar", "--keep-poor")
+        print(f"pack, {pairs} pairs: {cost}; {pairs / cost.wall_s:.1f} pairs/s")
+
+
+def copying(seed: Drive, scratch: Path) -> None:
+    for pairs in 300, 3000:
+        root, out = grow(seed, scratch / f"copy{pairs}", pairs, link=True), scratch / "out"
+        commands = {
+            "pack --no-blur": ("pack", root, "--no-blur", "--out", root / "c.tar"),
+            "merge": ("merge", root / "c.tar", out),
+            "export kitti": ("export", root, "--format", "kitti", "--out", out),
+            "export webdataset": ("export", root, "--format", "webdataset", "--out", out),
+            "export bag, a sixth": ("export", root, "--drive", CITIES[0], "--out", out / "d.bag"),
+            "export mcap, a sixth": ("export", root, "--drive", CITIES[0], "--out", out / "d.mcap"),
+        }
+        for title, words in commands.items():
+            print(f"{title}, {pairs} pairs: {depthrig(*words)}")
+            shutil.rmtree(out, ignore_errors=True)
 
 
 def disk(seed: Drive, scratch: Path) -> None:
@@ -81,22 +117,26 @@ def disk(seed: Drive, scratch: Path) -> None:
         with ThreadPoolExecutor(readers) as pool:
             batches = (["cat", *files[at : at + 500]] for at in range(0, len(files), 500))
             list(pool.map(lambda cat: subprocess.run(cat, stdout=subprocess.DEVNULL, check=True), batches))
-        print(
-            f"{readers} x cat, {megabytes:.0f} MB from the disk: {megabytes / (time.perf_counter() - start):.0f} MB/s"
-        )
+        speed = megabytes / (time.perf_counter() - start)
+        print(f"{readers} x cat, {megabytes:.0f} MB from the disk: {speed:.0f} MB/s")
     forget()
-    print(f"check, the same files: {megabytes / depthrig('check', root):.0f} MB/s")
+    print(f"check, the same files: {megabytes / depthrig('check', root).wall_s:.0f} MB/s")
 
 
 def scale(seed: Drive, scratch: Path) -> None:
-    root = grow(seed, scratch / "scale", 222_000, link=True)
-    opening = f"from depthrig.dataset.reader import Dataset; assert len(Dataset({str(root)!r})) > 200_000"
-    print(f"222,000 pairs: open {np.median([timed('-c', opening) for _ in range(3)]):.2f} s, with imports")
-    print(f"report {depthrig('report', root):.1f} s, {(root / 'report.html').stat().st_size / 1e6:.1f} MB")
+    """The pairs are hard links, so `check` reads them from memory: this is the most that it can do."""
+    for pairs in 22_200, 222_000:
+        root = grow(seed, scratch / f"scale{pairs}", pairs, link=True)
+        opening = f"from depthrig.dataset.reader import Dataset; assert len(Dataset({str(root)!r})) > 20_000"
+        print(f"open, {pairs} pairs: {timed('-c', opening)}")
+        print(f"report: {depthrig('report', root)}")
+        print(f"withdraw: {depthrig('withdraw', root, 1_700_000_000 * 10**9)}")
+        print(f"move, a sixth: {depthrig('move', root, '--drive', CITIES[0], '--city', 'albany')}")
+        print(f"check: {depthrig('check', root)}")
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (pack, disk, scale)}
+    parts = {part.__name__: part for part in (pack, disk, copying, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kitti", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))

@@ -7,7 +7,7 @@ import pytest
 
 from depthrig.core.errors import DepthrigError
 from depthrig.core.scan import SECOND_NS, Fix
-from depthrig.dataset.cities import CityTracker, load_limits
+from depthrig.dataset.cities import CitySorter, CityTracker, load_limits
 
 METRE = 1 / 111_195
 
@@ -87,6 +87,10 @@ def test_real_limits_agree_with_opencv(shared_data):
     ("text", "cause"),
     [
         ("{", "not usable GeoJSON"),
+        (
+            json.dumps({"type": "FeatureCollection", "features": [feature("", square(0, 0, 1))] * 2}),
+            "no 'name'",
+        ),
         ("[]", "not usable GeoJSON"),
         ('{"type": "Point", "coordinates": [1, 2]}', "no Polygon"),
         (json.dumps(feature("Swapped", square(37.8, -122.3, 0.1))), "longitude, then latitude"),
@@ -97,3 +101,10 @@ def test_a_bad_file_is_named(tmp_path, text, cause):
     (tmp_path / "bad.json").write_text(text)
     with pytest.raises(DepthrigError, match=f"bad.json.*{cause}"):
         load_limits(tmp_path)
+
+
+def test_a_named_city_takes_the_frames_outside_every_limit_only_if_its_own_limits_are_unknown(tmp_path):
+    (tmp_path / "east.json").write_text(json.dumps(feature("East", square(0, 0, 1))))
+    for named, outside in ("east", "unsorted"), ("oakland", None):
+        sorter = CitySorter(load_limits(tmp_path), named)
+        assert [sorter.locate(0, Fix(0, x, x)) for x in (0.5, 5)] == ["east", outside]

@@ -192,6 +192,14 @@ def test_oversized_unlisted_and_misdescribed_contents_are_refused(tar, run, cont
     assert not contents(tmp_path / "theirs")
 
 
+@pytest.mark.parametrize("kind", [tarfile.REGTYPE, tarfile.XHDTYPE])
+def test_a_member_that_claims_gigabytes_is_refused_unread(run, tmp_path, kind):
+    member = tarfile.TarInfo("berkeley/1.png")
+    member.type, member.size = kind, 4 << 30
+    (tmp_path / "c.tar").write_bytes(member.tobuf() + bytes(1024))
+    assert "over" in run("merge", tmp_path / "c.tar", tmp_path / "theirs", status=1).partition("c.tar")[2]
+
+
 def test_simulated_pairs_never_join_real_ones(data, tar, run):
     (drive,) = open_drives(data)
     drive.info["simulated"] = False

@@ -4,11 +4,17 @@ import json
 import os
 import re
 import shutil
-import socket
+import subprocess
 import sys
+import threading
+import time
+import tty
 import urllib.request
+from contextlib import suppress
 from functools import reduce
+from itertools import cycle, islice
 from operator import xor
+from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect
@@ -16,6 +22,7 @@ from playwright.sync_api import expect
 from browser import PHONE, fits, open_page
 from depthrig.dataset.check import check
 from depthrig.dataset.drive import open_drives
+from depthrig.sensors.gpsd import watch
 from harness import free_port, unavailable, wait_for
 
 pytestmark = pytest.mark.ros
@@ -44,7 +51,7 @@ def start(ros, out, **arguments):
 
 
 def fault(ros, text):
-    ros.start("rostopic", "pub", "-1", "/depthrig/fault", "std_msgs/String", text)
+    ros.start("rostopic", "pub", "--latch", "/depthrig/fault", "std_msgs/String", text)
 
 
 def test_the_driver_sees_hears_and_steers_the_drive(ros, tmp_path):
@@ -90,40 +97,69 @@ def test_the_driver_sees_hears_and_steers_the_drive(ros, tmp_path):
     assert not check(tmp_path / "data").problems
 
 
+@pytest.fixture
+def receiver():
+    """A real gpsd on a pseudo-terminal, from which it never sets the machine's clock."""
+    gpsd = shutil.which("gpsd", path=f"{os.environ['PATH']}:/usr/sbin") or unavailable(
+        "gpsd is not installed"
+    )
+    port, (ours, theirs) = free_port(), os.openpty()
+    tty.setraw(theirs)
+    os.set_blocking(ours, False)
+    command = [gpsd, "-N", "-n", "-b", "-S", str(port), os.ttyname(theirs)]
+
+    def send(data):
+        with suppress(BlockingIOError):
+            os.write(ours, data)
+
+    with subprocess.Popen(command, env={"GPSD_SHM_KEY": str(port)}) as process:
+        yield SimpleNamespace(port=port, send=send)
+        process.terminate()
+    os.close(ours)
+    os.close(theirs)
+
+
+@pytest.mark.parametrize(("log", "place"), [("haicom-305N", (-27.211, 153.052)), ("holux-gm-210", None)])
+def test_real_receivers_logs_through_gpsd(receiver, shared_data, log, place):
+    """The first was taken south and east; the second never has a fix."""
+    lines = cycle((shared_data / "nmea" / f"{log}.log").read_bytes().splitlines(keepends=True))
+    reports = []
+
+    def listen():
+        while len(reports) < 3:
+            with suppress(OSError):
+                reports.extend(islice((fix for fix in watch(receiver.port) if fix or not place), 3))
+            time.sleep(0.05)
+
+    threading.Thread(target=listen, daemon=True).start()
+    wait_for(lambda: receiver.send(b"".join(islice(lines, 4))) or len(reports) >= 3, "three reports")
+    for fix in reports:
+        assert (fix and (fix.latitude, fix.longitude)) == (place and pytest.approx(place, abs=0.01))
+
+
 def sentence(text):
     return f"${text}*{reduce(xor, text.encode()):02X}\r\n".encode()
 
 
-def test_nmea_through_gpsd_sorts_the_pairs_into_cities(ros, tmp_path):
-    gpsd = shutil.which("gpsd", path=f"{os.environ['PATH']}:/usr/sbin") or unavailable(
-        "gpsd is not installed"
-    )
+def test_nmea_through_gpsd_sorts_the_pairs_into_cities(ros, receiver, tmp_path):
     for name, west in ("west", -122.1), ("east", -122.0):
         ring = [[west, 37], [west + 0.1, 37], [west + 0.1, 38], [west, 38]]
         (tmp_path / f"{name}.geojson").write_text(json.dumps({"type": "Polygon", "coordinates": [ring]}))
-    port, seconds = free_port(), iter(range(86_400))
-    with socket.create_server(("127.0.0.1", 0)) as receiver:
-        receiver.settimeout(60)
-        source = f"tcp://127.0.0.1:{receiver.getsockname()[1]}"
-        ros.start(gpsd, "-N", "-n", "-b", "-S", port, source, env={"GPSD_SHM_KEY": str(port)})
-        line, _ = receiver.accept()
+    port, seconds = receiver.port, iter(range(86_400))
     launch, url = start(ros, tmp_path / "data", cities=tmp_path, gpsd="true", gpsd_port=port)
 
     def stand_at(longitude, city):
         second = next(seconds)
         clock = f"{second // 3600:02}{second // 60 % 60:02}{second % 60:02}.00"
-        line.sendall(sentence(f"GPGGA,{clock},3730.000,N,{longitude},W,1,08,1.0,10.0,M,-30.0,M,,"))
-        line.sendall(sentence(f"GPRMC,{clock},A,3730.000,N,{longitude},W,0.0,0.0,010125,,,A"))
+        receiver.send(sentence(f"GPGGA,{clock},3730.000,N,{longitude},W,1,08,1.0,10.0,M,-30.0,M,,"))
+        receiver.send(sentence(f"GPRMC,{clock},A,3730.000,N,{longitude},W,0.0,0.0,010125,,,A"))
         return any(tmp_path.glob(f"data/{city}/*_depth.png"))
 
-    with line:
-        wait_for(lambda: stand_at("12203.000", "west"), "pairs in the west", 120)
-        wait_for(lambda: stand_at("12157.000", "east"), "pairs in the east")
-        request = urllib.request.Request(
-            f"{url}city", b'{"name": "Typed"}', {"Content-Type": "application/json"}
-        )
-        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close()
-        wait_for(lambda: stand_at("12157.000", "typed"), "the driver's word to overrule the receiver")
+    wait_for(lambda: stand_at("12203.000", "west"), "pairs in the west", 120)
+    wait_for(lambda: stand_at("12157.000", "east"), "pairs in the east")
+    request = urllib.request.Request(f"{url}city", b'{"name": "Typed"}', {"Content-Type": "application/json"})
+    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close()
+    wait_for(lambda: stand_at("12157.000", "typed"), "the driver's word to overrule the receiver")
     ros.stop(launch)
     (drive,) = open_drives(tmp_path / "data")
     places = {

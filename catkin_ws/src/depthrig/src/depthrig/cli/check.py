@@ -24,5 +24,6 @@ def run(args: argparse.Namespace) -> int:
     size = f"{len(found.frames):,} pairs in {len(found.frames.drives)} drive(s)"
     print(f"{size}: {len(good):,} good, {quality.describe(left_out)}")
     verdict = f"NOT WHOLE: {len(found.problems):,} problem(s)" if found.problems else "whole"
+    verdict += f", not counting {len(found.busy)} drive(s) being written" if found.busy else ""
     print(f"{args.data} is {verdict}; {found.bytes_read / 1e6:,.0f} MB read")
     return 1 if found.problems else 0

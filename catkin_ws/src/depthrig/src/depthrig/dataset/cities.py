@@ -55,7 +55,7 @@ def load_limits(folder: Path) -> list[Limit]:
     for path in paths:
         try:
             found = _limits(json.loads(read_text(path, GEOJSON_LIMIT_BYTES)), path.stem)
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError, DepthrigError) as error:
             raise DepthrigError(f"{path} is not usable GeoJSON: {error}") from error
         if not found:
             raise DepthrigError(f"{path} holds no Polygon or MultiPolygon")
@@ -64,19 +64,27 @@ def load_limits(folder: Path) -> list[Limit]:
 
 
 def _limits(node: dict[str, Any], name: str) -> list[Limit]:
+    """`name` is for a shape that has none of its own."""
     match node["type"]:
         case "FeatureCollection":
-            return [limit for feature in node["features"] for limit in _limits(feature, name)]
+            shapes = [(feature, _limits(feature, name)) for feature in node["features"]]
+            if sum(bool(limits) and not _name(feature) for feature, limits in shapes) > 1:
+                raise ValueError("it has several shapes with no 'name' property; give each its city's name")
+            return [limit for _, limits in shapes for limit in limits]
         case "GeometryCollection":
             return [limit for geometry in node["geometries"] for limit in _limits(geometry, name)]
         case "Feature" if node["geometry"]:
-            properties = {key.lower(): value for key, value in (node.get("properties") or {}).items()}
-            return _limits(node["geometry"], str(properties.get("name") or properties.get("city") or name))
+            return _limits(node["geometry"], _name(node) or name)
         case "MultiPolygon":
             return [_polygon(name, rings) for rings in node["coordinates"]]
         case "Polygon":
             return [_polygon(name, node["coordinates"])]
     return []
+
+
+def _name(feature: dict[str, Any]) -> str:
+    properties = {key.lower(): value for key, value in (feature.get("properties") or {}).items()}
+    return " ".join(str(properties.get("name") or properties.get("city") or "").split())
 
 
 def _polygon(name: str, rings: list[list[list[float]]]) -> Limit:

@@ -10,7 +10,7 @@ from depthrig.core.errors import DepthrigError
 from depthrig.core.scan import Fix
 from depthrig.dataset.cities import CityTracker, Limit
 from depthrig.dataset.drive import Drive, dataset_lock, open_drives
-from depthrig.dataset.index import PAIR, Row
+from depthrig.dataset.index import PAIR, Row, read_table
 from depthrig.dataset.writer import STAGING, free_name, recover, staged_path
 from depthrig.formats.files import sync
 from depthrig.formats.layout import UNSORTED
@@ -102,9 +102,7 @@ def parse_span(text: str) -> range:
 
 def withdraw(root: Path, spans: list[range], undo: bool = False) -> int:
     """Mark the pairs with these names, in any city. Returns how many; none is marked if a name is unknown."""
-    indexes = {
-        drive: [row.name for row in drive.rows() if row.name is not None] for drive in open_drives(root)
-    }
+    indexes = {drive: read_table(drive.index_path)["name"].tolist() for drive in open_drives(root)}
     known = {name for names in indexes.values() for name in names}
     chosen: set[int] = set()
     for span in spans:

@@ -8,6 +8,7 @@ import io
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
+from itertools import starmap
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, get_args
@@ -110,7 +111,7 @@ def parse_table(text: str, source: object) -> np.ndarray:
 
 
 def to_rows(table: np.ndarray) -> list[Row]:
-    return [Row(*(None if value == EMPTY else value for value in record)) for record in table.tolist()]
+    return list(starmap(Row, ([None if v == EMPTY else v for v in record] for record in table.tolist())))
 
 
 def _require_sound(table: np.ndarray) -> None:

@@ -97,8 +97,8 @@ def histogram(counts: np.ndarray, edges: np.ndarray, unit: str) -> Html:
         marks.append(
             tag("rect", hint, x=x, y=y, width=f"{step * 0.9:.1f}", height=f"{height:.1f}", class_="bar")
         )
-    for share, y in ((shares.max(), top), (0, base)):
-        marks.append(tag("text", f"{share:.0%}", x=left - 6, y=y + 4, text_anchor="end"))
+    for share, level in ((shares.max(), top), (0, base)):
+        marks.append(tag("text", f"{share:.0%}", x=left - 6, y=level + 4, text_anchor="end"))
     for index, value in enumerate(np.linspace(edges[0], edges[-1], 5)):
         marks.append(
             tag("text", f"{value:.4g}", x=left + index * span / 4, y=base + 16, text_anchor="middle")

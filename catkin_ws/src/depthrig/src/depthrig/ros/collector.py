@@ -137,14 +137,14 @@ def _pairs_param(name: str) -> int:
 
 def _sorter_param(city: str) -> CitySorter | None:
     folder = path_param("cities")
-    return folder and CitySorter(load_limits(folder), city)
+    return CitySorter(load_limits(folder), city) if folder else None
 
 
 def _rig_param() -> Rig | None:
     path = path_param("rig")
     if path is not None and not path.exists():
         raise DepthrigError(f"there is no calibration at {path}")
-    return path and load_rig(path)
+    return load_rig(path) if path else None
 
 
 def _subscribe_to_sensors(collector: Collector) -> None:

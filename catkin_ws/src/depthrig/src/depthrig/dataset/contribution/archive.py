@@ -1,6 +1,7 @@
 """The contribution's tar: a small dataset, its papers, and sums that `sha256sum -c` reads."""
 
 import hashlib
+import io
 import re
 import shutil
 import tarfile
@@ -17,7 +18,7 @@ from depthrig.formats.output import add_member
 
 SUMS, LICENCE, DATASHEET = "SHA256SUMS", "LICENSE", "DATASHEET.md"
 PICTURE_LIMIT_BYTES = 64 << 20
-MEMBER_LIMIT = 4_000_000
+MEMBER_LIMIT = 2_000_000
 SPARE_BYTES = 256 << 20  # left free on the disk
 # Every name that a contribution may hold, and the most bytes for each.
 _ALLOWED = {
@@ -25,7 +26,7 @@ _ALLOWED = {
     rf"{DRIVES}/[0-9A-Za-z][0-9A-Za-z_-]{{0,99}}/drive\.json": INFO_LIMIT_BYTES,
     rf"{DRIVES}/[0-9A-Za-z][0-9A-Za-z_-]{{0,99}}/frames\.csv": INDEX_LIMIT_BYTES,
     f"{LICENCE}|{re.escape(DATASHEET)}": TEXT_LIMIT_BYTES,
-    SUMS: 200 * MEMBER_LIMIT,
+    SUMS: INDEX_LIMIT_BYTES,
 }
 
 
@@ -45,6 +46,15 @@ class ArchiveWriter:
         add_member(self._tar, SUMS, "".join(self._sums).encode())
 
 
+class _BoundedReader(io.BufferedReader):
+    """`tarfile` reads an extended header whole, however large it claims to be."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size is None or not 0 <= size <= INDEX_LIMIT_BYTES:
+            raise tarfile.ReadError("a header is oversized")
+        return super().read(size)
+
+
 def unpack(path: Path, folder: Path) -> None:
     """Verify a contribution while writing it into an empty folder. Only plain files with known names pass."""
     size = path.stat().st_size
@@ -54,7 +64,8 @@ def unpack(path: Path, folder: Path) -> None:
     listing, last = None, "its start"
     try:
         with (
-            tarfile.open(path, "r:") as tar,
+            _BoundedReader(io.FileIO(path)) as file,
+            tarfile.open(fileobj=file, mode="r:") as tar,
             tqdm(total=size, unit="B", unit_scale=True, disable=None, leave=False) as bar,
         ):
             for count, member in enumerate(tar):

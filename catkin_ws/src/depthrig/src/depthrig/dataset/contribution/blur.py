@@ -16,7 +16,7 @@ from depthrig.formats.openvino import import_openvino
 
 # A miss costs far more than a needless blur, so the thresholds are under the makers' own.
 SMALL_FACE_THRESHOLD, LARGE_FACE_THRESHOLD = 0.25, 0.45
-PLATE_THRESHOLD = 0.03
+PLATE_THRESHOLD = 0.01
 FACE_LEVEL_STEP = 3  # the face network sees faces of 12 to 90 px; smaller copies bring larger ones into range
 FACE_STRIDE = 4
 PLATE_STRIDES = (8, 16, 32)
@@ -52,7 +52,7 @@ class Finder:
             reach = shapes[2:4, rows, columns].T * (0.75, 0.9)
             boxes = np.c_[centres - reach, centres + reach]
             found.append(_strongest(boxes, logits[0, rows, columns]) * scale)
-            image = cv2.resize(image, None, None, *[1 / FACE_LEVEL_STEP] * 2, cv2.INTER_AREA)
+            image = cv2.resize(image, None, None, 1 / FACE_LEVEL_STEP, 1 / FACE_LEVEL_STEP, cv2.INTER_AREA)
             scale *= FACE_LEVEL_STEP
         return np.concatenate(found)
 

@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from depthrig.core.camera import Camera
 from depthrig.dataset.each import each_pair
@@ -59,7 +60,13 @@ def _drive_folders(frames: Frames, raw: Path) -> dict[str, Path]:
 
 def _calibration(view: Camera) -> str:
     """Camera 2 is the view, and is also the reference camera 0."""
-    entries = {"S": view.size, "K": view.matrix, "D": np.zeros(5), "R": np.eye(3), "T": np.zeros(3)}
+    entries: dict[str, ArrayLike] = {
+        "S": view.size,
+        "K": view.matrix,
+        "D": np.zeros(5),
+        "R": np.eye(3),
+        "T": np.zeros(3),
+    }
     entries |= {"S_rect": view.size, "R_rect": np.eye(3), "P_rect": view.matrix @ np.eye(3, 4)}
     return "".join(
         f"{key}_{camera}: {' '.join(f'{number:.9e}' for number in np.ravel(values))}\n"
