@@ -66,6 +66,7 @@ services:
       - limit:=${LIMIT:-0}
       - camera:=${CAMERA:-}
       - max_exposure_ms:=${MAX_EXPOSURE_MS:-}
+      - camera_latency_ms:=${CAMERA_LATENCY_MS:-}
       - lidar:=${LIDAR:-builtin}
       - lidar_code:=${LIDAR_CODE:-}
       - returns:=${RETURNS:-}
