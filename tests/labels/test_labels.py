@@ -248,7 +248,7 @@ def test_images_of_another_street_prove_nothing():
     assert (found["time_offset_ms"], found["misalignment_deg"], found["knocked"]) == (None, None, False)
 
 
-def test_a_knock_takes_two_stretches_in_a_row_and_dates_from_the_last_good_one():
+def test_a_knock_must_last_and_dates_from_the_last_good_one():
     def drive_with(*yaws_deg):
         return conclude(
             [Alignment(100 * k + 1, 40, 1, np.array([0, yaw, 0]), 0.08) for k, yaw in enumerate(yaws_deg)]
@@ -256,6 +256,7 @@ def test_a_knock_takes_two_stretches_in_a_row_and_dates_from_the_last_good_one()
 
     assert not drive_with(0, 0.6, 0, 0)["knocked"]
     assert drive_with(0, 0, 0.6, 0.6)["knocked_from_frame"] == 101
+    assert drive_with(0, 0, 0, 0.6)["knocked_from_frame"] == 201
     assert drive_with(0.6, 0.6, 0.6)["knocked_from_frame"] == 1
 
 

@@ -109,17 +109,17 @@ def conclude(alignments: Sequence[Alignment]) -> dict[str, Any]:
         agree = np.abs(offsets - middle) < 3 * np.maximum(sigmas, _WELL_DETERMINED_MS)
         weights = agree / sigmas**2
         offset, sigma = float(offsets @ weights / weights.sum()), float(weights.sum() ** -0.5)
-        if agree.mean() > 0.6 and sigma <= _WELL_DETERMINED_MS:
+        if agree.mean() > 0.6 and sigma <= max(_WELL_DETERMINED_MS, abs(offset) / 5):
             found.update(time_offset_ms=round(offset, 1), time_offset_sigma_ms=round(sigma, 1))
             found["applied_offset_ms"] = round(offset, 1) if abs(offset) > max(2 * sigma, 1) else 0.0
     aimed = [a for a in alignments if a.turn_sigma_deg < KNOCK_DEG / 2]
-    turned = [float(np.linalg.norm(a.turn_deg)) for a in aimed]
-    # One stretch may be misled, so two in a row must agree, unless there is only one.
+    # One stretch may be misled, so the next must agree with it, if there is a next.
     first = next(
         (
             k
-            for k, (a, b) in enumerate(itertools.pairwise(aimed * 2 if len(aimed) == 1 else aimed))
-            if min(turned[k : k + 2]) > KNOCK_DEG and np.linalg.norm(a.turn_deg - b.turn_deg) < KNOCK_DEG
+            for k, (a, b) in enumerate(itertools.pairwise(aimed + aimed[-1:]))
+            if np.linalg.norm(a.turn_deg) > KNOCK_DEG > np.linalg.norm(a.turn_deg - b.turn_deg)
+            and np.linalg.norm(b.turn_deg) > KNOCK_DEG
         ),
         None,
     )

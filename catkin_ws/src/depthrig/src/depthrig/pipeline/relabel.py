@@ -30,7 +30,7 @@ from depthrig.pipeline.stretches import Stretch, cut_stretches
 from depthrig.pipeline.workers import Workers
 
 _LABEL_S, _SURVEY_S = 5.0, 2.5  # the lengths of stretches
-_SURVEYS, _SURVEY_EVERY_S = 8, 20.0  # about this many a drive, and at least one in this time
+_SURVEYS, _SURVEY_EVERY_S = 6, (4.5, 20.0)  # about this many a drive, but neither closer nor farther apart
 _FRAMES_PER_S = 10
 _SAME_MOMENT_NS = 5 * MILLISECOND_NS
 
@@ -127,7 +127,8 @@ def _survey(
 ) -> tuple[dict[str, Any], set[int]]:
     """What sample stretches say of the time offset and the rig, and which frames the log holds."""
     logged: set[int] = set()
-    every_ns = SECOND_NS * min(drive.info["counts"]["logged"] / _FRAMES_PER_S / _SURVEYS, _SURVEY_EVERY_S)
+    even_s = drive.info["counts"]["logged"] / _FRAMES_PER_S / _SURVEYS
+    every_ns = SECOND_NS * min(max(even_s, _SURVEY_EVERY_S[0]), _SURVEY_EVERY_S[1])
 
     def samples() -> Iterator[tuple[Rig, Stretch]]:
         last_ns = None
