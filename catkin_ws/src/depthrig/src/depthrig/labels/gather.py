@@ -13,7 +13,7 @@ from depthrig.labels.movers import Mover, carry, find_movers
 from depthrig.labels.occlusion import MANY_SWEEPS, covers
 from depthrig.labels.odometry import CONFIDENT, Odometry, smooth
 from depthrig.labels.sweep import FREE, SAME, Sweep, cell_of, index_points, least_depths, view_reach
-from depthrig.labels.trajectory import move
+from depthrig.labels.trajectory import move, point
 
 REACH_S = 0.9
 _MOST_SWEEPS = 20  # to each side
@@ -177,7 +177,7 @@ def _at_exposure(
         age, k = times[i] + delay, owners[i]
         if abs(age) > min(max(lifetimes[i], _WITNESS_REACH_S if k < 0 else _MOVER_SHADOW_S), reach_s):
             continue
-        x, y, z = np.float64(xyz[i, 0]), np.float64(xyz[i, 1]), np.float64(xyz[i, 2])
+        x, y, z = point(xyz, i)
         if k >= 0:
             x, y, z = x - velocities[k, 0] * age, y - velocities[k, 1] * age, z - velocities[k, 2] * age
         x, y, z = move(pose, x, y, z)

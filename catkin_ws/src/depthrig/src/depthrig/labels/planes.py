@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 from depthrig.labels.sweep import Sweep, cell_of
-from depthrig.labels.trajectory import Matches, move, rotate
+from depthrig.labels.trajectory import Matches, move, point, rotate
 
 _GATE_M = 0.4  # how far from a piece of plane its other sighting may be
 _SLOWEST_MPS, _SPEEDS = -16, 64  # a bit of a mask for each whole m/s
@@ -206,7 +206,7 @@ def _vote(
             if depth[row, column] == 0:
                 continue
             i = index[row, column]
-            x, y, z = np.float64(xyz[i, 0]), np.float64(xyz[i, 1]), np.float64(xyz[i, 2])
+            x, y, z = point(xyz, i)
             voxel = (int(2 * x + 99) * 7919 + int(2 * y + 99) * 104729 + int(z / 2) * 389) % len(voted)
             if voted[voxel] or not (abs(x) < 39.9 and -14.9 < y < 4.9 and _faces_camera(depth, row, column)):
                 continue

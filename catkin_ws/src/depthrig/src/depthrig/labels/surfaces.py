@@ -10,6 +10,7 @@ from depthrig.formats.surfaces import EDGE_RATIO, Boundaries, encode_boundaries,
 from depthrig.labels.occlusion import CLOSEST_PLANE_M
 from depthrig.labels.planes import accumulate, fit_plane
 from depthrig.labels.sweep import CELL, cell_of, grid_shape, index_points
+from depthrig.labels.trajectory import point
 
 _FEWEST_POINTS = 16
 _GAP = 0.012  # of x / z: gaps between labels up to this wide are bridged to find edges
@@ -89,7 +90,7 @@ def _planes(xyz: np.ndarray, nearest: np.ndarray) -> tuple[np.ndarray, np.ndarra
                 count += 1
     moments, planes, sums = np.zeros((count, 10)), np.zeros((count, 5)), np.empty(10)
     for i in range(len(xyz)):
-        x, y, z = np.float64(xyz[i, 0]), np.float64(xyz[i, 1]), np.float64(xyz[i, 2])
+        x, y, z = point(xyz, i)
         row, column = cell_of(nearest, x, y, z)
         if row >= 0 and _continuous(inverse[slots[row, column]], 1 / z, 0):
             accumulate(moments[slots[row, column]], x, y, z)

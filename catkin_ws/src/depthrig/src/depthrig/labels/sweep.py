@@ -1,5 +1,7 @@
 """About 100 ms of points, straightened into the camera's frame at one moment and indexed by direction."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -10,7 +12,7 @@ from depthrig.labels.trajectory import TICKS, Trajectory, move
 CELL = 0.006  # of x / z and y / z: a third of a degree, about the spacing of a Horizon's points
 NEAREST_M = 0.5
 UNKNOWN, SAME, FREE = range(3)  # what a sweep says of a place: nothing, a surface there, or empty space
-_NO_RAY = np.float32(1e6)
+_NO_RAY: Any = np.float32(1e6)
 _HOLD_S = 1e-4  # points this close in time share a pose
 _BORDER = 7  # empty cells around the grid, so that windows need no bounds checks
 
@@ -113,7 +115,7 @@ def _verdicts(xyz: np.ndarray, grid_from_points: np.ndarray, depth: np.ndarray, 
         row, column = cell_of(depth, x, y, z)
         if row < 0:
             continue
-        closest = np.float32(_NO_RAY)
+        closest = _NO_RAY
         for r in range(3):
             for c in range(3):
                 closest = min(

@@ -170,6 +170,12 @@ def _poses(times: np.ndarray, knots: np.ndarray, turns: np.ndarray, wanted: np.n
 
 
 @njit(cache=True, nogil=True, inline="always")
+def point(xyz: np.ndarray, i: int) -> tuple[float, float, float]:
+    """A row of a float32 array, in double precision."""
+    return 1.0 * xyz[i, 0], 1.0 * xyz[i, 1], 1.0 * xyz[i, 2]
+
+
+@njit(cache=True, nogil=True, inline="always")
 def rotate(pose: np.ndarray, x: float, y: float, z: float) -> tuple[float, float, float]:
     return (
         pose[0, 0] * x + pose[0, 1] * y + pose[0, 2] * z,

@@ -18,7 +18,6 @@ from depthrig.dataset.index import PAIR, Row, checksum
 from depthrig.dataset.writer import DriveWriter
 from depthrig.formats import messages
 from depthrig.formats.images import parse_image
-from depthrig.formats.layout import SUFFIXES
 from depthrig.formats.rawlog import DamagedLogError, log_files, read_log
 from depthrig.formats.rig import fit_rig, rig_to_dict
 from depthrig.labels.alignment import conclude
@@ -197,5 +196,5 @@ class _Rebuild:
             ):
                 self.kept += 1
                 return
-            row = replace(row, labels=None, **{f"{kind}_crc32": None for kind in SUFFIXES})
+            row.labels = row.image_crc32 = row.depth_crc32 = row.normal_crc32 = row.boundary_crc32 = None
         self._writer.add(row, files)

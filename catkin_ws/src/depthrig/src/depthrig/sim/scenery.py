@@ -102,8 +102,8 @@ class Scenery:
         setting, style = self.route.scenario.setting, self.style
         if setting == "open":
             return
-        stations, step = np.linspace(start, end, round((end - start) / 5), endpoint=False, retstep=True)
-        for along in stations:
+        step = (end - start) / round((end - start) / 5)
+        for along in np.arange(start, end - step / 2, step):
             if setting == "tunnel":
                 wall = _solid(rc.BOX, (0, 0), (step + 1.5, 1), (0, 5.5), PAVING, (0.55, 0.6, 0.62))
                 roof = _solid(rc.BOX, (0, -3 * side), (step + 1.5, 7), (5.5, 6), PAVING, (0.4, 0.42, 0.45))
