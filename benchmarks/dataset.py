@@ -39,8 +39,10 @@ class Cost(NamedTuple):
 def timed(*command: object) -> Cost:
     # A child's peak memory starts at its parent's, so a small process of its own starts it.
     starter = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
-        "used = resource.getrusage(resource.RUSAGE_CHILDREN); print(used[0] + used[1], used[2] / 1024)"
+        "import resource, subprocess, sys\n"
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)\n"
+        "used = resource.getrusage(resource.RUSAGE_CHILDREN)\n"
+        "print(used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)"
     )
     start = time.perf_counter()
     used = subprocess.check_output([sys.executable, "-S", "-c", starter, sys.executable, *map(str, command)])

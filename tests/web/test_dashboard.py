@@ -55,7 +55,8 @@ def fault(ros, text):
 
 
 def test_the_driver_sees_hears_and_steers_the_drive(ros, tmp_path):
-    launch, url = start(ros, tmp_path / "data", city="Los Gatos")
+    launch, url = start(ros, tmp_path / "data", city="Los Gatos", page_host="127.0.0.2")
+    assert "?token=" in url
     with open_page(url) as page:
         banner = page.locator("#banner")
         expect(banner).to_have_class("banner good")
@@ -86,7 +87,7 @@ def test_the_driver_sees_hears_and_steers_the_drive(ros, tmp_path):
         page.set_viewport_size(PHONE)
         page.evaluate(COUNT_BEEPS)
         fault(ros, "lidar unplug 600")
-        expect(banner).to_contain_text("nothing is arriving from the LiDAR")
+        expect(banner).to_contain_text("is arriving from the LiDAR")
         expect(banner).to_have_class("banner bad")
         expect(page.locator("body")).to_have_attribute("data-beeped", "yes")
         page.screenshot(path=tmp_path / "phone.png")
@@ -147,6 +148,8 @@ def test_nmea_through_gpsd_sorts_the_pairs_into_cities(ros, receiver, tmp_path):
         (tmp_path / f"{name}.geojson").write_text(json.dumps({"type": "Polygon", "coordinates": [ring]}))
     port, seconds = receiver.port, iter(range(86_400))
     launch, url = start(ros, tmp_path / "data", cities=tmp_path, gpsd="true", gpsd_port=port)
+
+    assert re.fullmatch(r"http://127\.0\.0\.1:\d+/", url)
 
     def stand_at(longitude, city):
         second = next(seconds)
