@@ -31,7 +31,8 @@
     <param name="page_token" type="str" value="$(arg page_token)"/>
   </node>
 
-  <node pkg="depthrig" type="gpsd" name="gpsd" output="screen" respawn="true" if="$(arg gpsd)">
+  <node pkg="depthrig" type="gpsd" name="gpsd" output="screen" respawn="true"
+        if="$(eval str(gpsd).strip().lower() in ('true', '1', 'yes', 'on'))">
     <param name="port" type="int" value="$(arg gpsd_port)"/>
   </node>
 </launch>
