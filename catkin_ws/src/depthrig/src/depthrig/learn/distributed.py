@@ -62,6 +62,7 @@ class SharedBatchNorm(nn.BatchNorm2d):
         mean = _Total.apply(x.sum((0, 2, 3))) / count
         centred = x - mean[:, None, None]
         variance = _Total.apply(centred.square().sum((0, 2, 3))) / count
+        self.num_batches_tracked = (self.num_batches_tracked or torch.tensor(0)) + 1
         self.running_mean.lerp_(mean.detach(), self.momentum or 0)
         self.running_var.lerp_(variance.detach() * count / (count - 1), self.momentum or 0)
         return (

@@ -31,7 +31,7 @@ _LAYOUTS = {
     "boundary": ((), np.uint8),
     "far": ((), np.uint8),
 }
-_FIELD_FRAMES = 100
+_FIELD_FRAMES, _BANDS = 100, 32
 _CODES = np.arange(256, dtype=np.uint8)[None]
 _UNFLIPPED = surfaces.decode_boundaries(_CODES)
 _MIRRORED_BOUNDARY = surfaces.encode_boundaries(_UNFLIPPED._replace(angle=np.pi - _UNFLIPPED.angle))
@@ -99,6 +99,14 @@ class Loader:
                 (rows, to_rows), (columns, to_columns) = map(_window, pixels.shape, shape[1:], (y, x))
                 batch[kind][slot, to_rows, to_columns] = pixels[rows, columns]
         return batch
+
+
+def taught_rows(frames: Sequence[Frame], geometry: Geometry) -> list[tuple[int, int]]:
+    """`Spec.taught_rows`, from a sample of the frames as training crops and flips them."""
+    batches = Loader(frames, geometry, ["depth"], 10, seed=0).batches(range(_FIELD_FRAMES // 10))
+    labelled = np.any([batch["depth"].any(axis=0) for batch in batches], axis=0)
+    bands = (np.flatnonzero(band.any(axis=1)) for band in np.array_split(labelled, _BANDS, axis=1))
+    return [(int(rows[0]), int(rows[-1])) if len(rows) else (geometry.height, 0) for rows in bands]
 
 
 def _lidar_fields(frames: Sequence[Frame], geometry: Geometry) -> dict[Camera, np.ndarray | None]:

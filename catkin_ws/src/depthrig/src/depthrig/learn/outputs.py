@@ -22,10 +22,10 @@ NOT_IMAGES = ("_depth", "_normal", "_boundary", "_uncertainty", "_layout", "_reg
 
 def stored_boundaries(maps: Maps, threshold: float) -> np.ndarray:
     """Thin boundaries and their direction, as in `_boundary.png`."""
-    edge = thin(maps["boundary"]) > threshold
+    edge = thin(np.fmax(maps["boundary"], 0)) > threshold
     angle = np.zeros(edge.shape, np.float32)
     angle[edge] = np.arctan2(*maps["orientation"][edge].T[::-1])
-    return surfaces.encode_boundaries(surfaces.Boundaries(np.ones_like(edge), edge, angle))
+    return surfaces.encode_boundaries(surfaces.Boundaries(~np.isnan(maps["boundary"]), edge, angle))
 
 
 def encode_maps(maps: Maps, image: np.ndarray, threshold: float, camera: Camera | None) -> dict[str, bytes]:

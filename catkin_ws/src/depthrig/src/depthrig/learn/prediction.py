@@ -7,17 +7,16 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from depthrig.core.camera import Camera, Rig, pinhole
+from depthrig.core.camera import Camera, pinhole
 from depthrig.core.errors import DepthrigError
-from depthrig.core.view import Rectifier, make_view
+from depthrig.core.view import Rectifier
 from depthrig.dataset.reader import Dataset
 from depthrig.formats.layout import drive_folders
 from depthrig.formats.png import IMAGE_SUFFIXES, read_image
-from depthrig.formats.rig import fit_rig
 from depthrig.learn.frames import collected
 from depthrig.learn.loader import in_parallel
 from depthrig.learn.outputs import NOT_IMAGES, encode_maps
-from depthrig.learn.runtime import Predictor
+from depthrig.learn.runtime import Predictor, fit_lens
 
 
 def find_images(sources: Sequence[Path]) -> dict[Path, Path]:
@@ -107,9 +106,8 @@ class FilePredictor:
 
 
 def _rectifier(lens: Camera, width: int, height: int) -> tuple[Rectifier, Camera]:
-    rig = fit_rig(Rig(lens, np.eye(4)), width, height)
-    view = make_view(rig, "full")
-    return Rectifier(rig.camera, view), view
+    view = pinhole(width, height, *lens.focal, *lens.centre)
+    return Rectifier(fit_lens(lens, width, height), view), view
 
 
 def _dataset_cameras(root: Path) -> dict[Path, Camera]:

@@ -9,9 +9,10 @@ from typing import Protocol
 import cv2
 import numpy as np
 
-from depthrig.core.camera import Camera
+from depthrig.core.camera import Camera, Rig
 from depthrig.core.errors import DepthrigError
 from depthrig.formats.openvino import import_openvino
+from depthrig.formats.rig import fit_rig
 from depthrig.learn import spec as specs
 from depthrig.learn.spec import Spec
 
@@ -157,6 +158,11 @@ class Predictor:
 def _starts(length: int, window: int) -> list[int]:
     count = 1 + int(np.ceil((length - window) / (0.8 * window)))
     return np.linspace(0, length - window, count).round().astype(int).tolist()
+
+
+def fit_lens(lens: Camera, width: int, height: int) -> Camera:
+    """The lens for images of this size, or an error if it was calibrated at another."""
+    return fit_rig(Rig(lens, np.eye(4)), width, height).camera
 
 
 def rescale(image: np.ndarray, scale: tuple[float, float]) -> np.ndarray:

@@ -1,8 +1,11 @@
 """What a model is, apart from its weights. Checkpoints and exported models carry it as JSON."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+
+import numpy as np
 
 from depthrig.core.camera import Camera, pinhole
 from depthrig.core.errors import DepthrigError
@@ -32,12 +35,18 @@ class Preset:
 
 
 _B5 = "timm/tf_efficientnet_b5.ap_in1k"
-_LITE = "timm/efficientnet_lite0.ra_in1k"
+_LIGHT = Preset(
+    "timm/efficientnet_lite0.ra_in1k",
+    (256, 128, 64, 32, 32),
+    bins=32,
+    learning_rate=2e-3,
+    losses=("silog", "gradient"),
+)
 PRESETS = {
     "pixelbins": Preset(_B5, (2048, 1024, 512, 256, 128), bins=128, border=1),
     "adabins": Preset(_B5, (2048, 1024, 512, 256, 128), bins=256, adaptive=True, second_kernel=3, border=1),
-    "light": Preset(_LITE, (256, 128, 64, 32, 32), bins=32, learning_rate=2e-3),
-    "light-adabins": Preset(_LITE, (256, 128, 64, 32, 32), bins=32, adaptive=True, learning_rate=2e-3),
+    "light": _LIGHT,
+    "light-adabins": replace(_LIGHT, adaptive=True),
 }
 
 
@@ -84,8 +93,17 @@ class Spec:
     normals: str | None = None  # the loss that the normal head learns by: "angular" or "dot"
     boundaries: bool = False
     boundary_threshold: float = 0.5  # the best one on the validation frames
+    taught_rows: Sequence[Sequence[int]] = ()  # in each band of columns, the first and last labelled row
     steps: int | None = 0  # optimiser steps behind the weights; None where a checkpoint does not say
     simulated: bool = False  # some of the training data was simulated
+
+    def taught(self) -> np.ndarray:
+        """Where in its view the model has seen labels. Elsewhere its output is a guess, often a wild one."""
+        width, height = self.geometry.width, self.geometry.height
+        bands = np.array(self.taught_rows or [(0, height)])
+        middles = (np.arange(len(bands)) + 0.5) * width / len(bands)
+        first, last = (np.interp(np.arange(width), middles, rows) for rows in bands.T)
+        return (np.arange(height)[:, None] >= first) & (np.arange(height)[:, None] <= last)
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})

@@ -2,7 +2,6 @@
 
 import cv2
 import numpy as np
-from scipy.stats import rankdata
 
 from depthrig.formats.surfaces import Boundaries
 
@@ -28,10 +27,13 @@ def normal_counts(predicted: np.ndarray, truth: np.ndarray, uncertainty: np.ndar
         expected, angles = uncertainty.ravel()[labelled[::stride]], angles[::stride]
         if np.ptp(expected) and np.ptp(angles):
             quarters = [part.mean() for part in np.array_split(angles[np.argsort(expected)], 4)]
-            counts["ranking"] = np.array(
-                [1, np.corrcoef(rankdata(expected), rankdata(angles))[0, 1], *quarters]
-            )
+            counts["ranking"] = np.array([1, np.corrcoef(_ranks(expected), _ranks(angles))[0, 1], *quarters])
     return counts
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    _, inverse, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return (ties.cumsum() - ties / 2)[inverse]
 
 
 def thin(score: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ from depthrig.learn.checkpoint import initial_network, load_checkpoint, read_ten
 from depthrig.learn.distributed import from_each, rank_and_world
 from depthrig.learn.export import export
 from depthrig.learn.frames import Frame, choose_cities, fit_geometry, split_frames
-from depthrig.learn.loader import Loader
+from depthrig.learn.loader import Loader, taught_rows
 from depthrig.learn.metrics import METRICS, PROTOCOLS
 from depthrig.learn.network import Network
 from depthrig.learn.recipe import Recipe
@@ -84,10 +84,11 @@ class Run:
             "best": math.inf,
             "labelled": False,
         }
+        geometry = fit_geometry(train, *recipe.size)
         torch.manual_seed(recipe.seed)
-        return initial_network(
-            recipe, fit_geometry(train, *recipe.size), any(frame.simulated for frame in train)
-        )
+        network = initial_network(recipe, geometry, any(frame.simulated for frame in train))
+        network.spec = replace(network.spec, taught_rows=taught_rows(train, geometry))
+        return network
 
     def _resume(self, frames: list[Frame], state: dict[str, Any]) -> Network:
         """Keep to the frames that the run began with, whatever has been collected since."""
