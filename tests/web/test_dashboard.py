@@ -33,11 +33,14 @@ COUNT_BEEPS = """() => {
   OscillatorNode.prototype.start = function () { document.body.dataset.beeped = "yes"; start.call(this); };
 }"""
 MODEL = """
-import cv2, numpy, rospy, sensor_msgs.msg as m, time
+import cv2, diagnostic_msgs.msg as d, numpy, rospy, sensor_msgs.msg as m, time
 rospy.init_node("model")
 publisher = rospy.Publisher("/pixelbins/preview/compressed", m.CompressedImage, queue_size=1)
 picture = cv2.imencode(".jpg", numpy.full((352, 704, 3), 99, numpy.uint8))[1].tobytes()
+reporter = rospy.Publisher("/diagnostics", d.DiagnosticArray, queue_size=1)
+report = d.DiagnosticStatus(name="depthrig: pixelbins", values=[d.KeyValue("abs_rel", "0.123")])
 while not rospy.is_shutdown():
+    reporter.publish(d.DiagnosticArray(status=[report]))
     publisher.publish(m.CompressedImage(data=picture))
     time.sleep(0.2)
 """
@@ -82,6 +85,7 @@ def test_the_driver_sees_hears_and_steers_the_drive(ros, tmp_path):
 
         model = ros.start(sys.executable, "-c", MODEL)
         expect(page.locator("#depth")).to_be_visible()
+        expect(page.locator("#caption")).to_contain_text("AbsRel 0.123")
         ros.stop(model)
 
         page.set_viewport_size(PHONE)

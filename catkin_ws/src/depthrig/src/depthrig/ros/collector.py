@@ -27,6 +27,7 @@ from depthrig.pipeline.health import Status, summary
 from depthrig.pipeline.ingest import drive_name
 from depthrig.pipeline.labeller import Pair
 from depthrig.pipeline.recorder import Options, Recorder
+from depthrig.ros import streams
 from depthrig.ros.health import COLLECTOR
 from depthrig.ros.node import path_param, run_node, text_param
 from depthrig.ros.page import serve_page
@@ -34,8 +35,6 @@ from depthrig.ros.synchroniser import Synchroniser
 from depthrig.web.dashboard import GOAL, Dashboard
 
 TICK_S, REPORT_S, REPEAT_S = 0.1, 1.0, 10.0
-READ_BYTES = 1 << 18
-_KNOWN_TYPES = {*TOPICS, *messages.CLOUD_TYPES}
 T = TypeVar("T")
 
 
@@ -66,17 +65,14 @@ class Collector:
         rospy.loginfo(f"collecting into {out / city} as drive {drive.id}")
 
     def subscribe(self, topic: str, arrival_ns: Callable[[], int | None]) -> rospy.Subscriber:
-        """Take any known type, as bytes. A message for which `arrival_ns` gives None is passed over."""
+        """Take a topic with recorded arrival times. A message for which there is None is passed over."""
 
-        def enqueue(message: rospy.AnyMsg) -> None:
-            type_name = message._connection_header["type"]
-            if type_name not in _KNOWN_TYPES:
-                rospy.logerr_once(f"{topic} has type {type_name}, which the collector cannot read")
-            elif (now_ns := arrival_ns()) is not None:
-                self.recorder.submit(Message(type_name, message._buff, now_ns))
+        def enqueue(message: Message) -> None:
+            if (time_ns := arrival_ns()) is not None:
+                self.recorder.submit(replace(message, arrival_ns=time_ns))
                 self.received[topic] += 1
 
-        return rospy.Subscriber(topic, rospy.AnyMsg, enqueue, buff_size=READ_BYTES, tcp_nodelay=True)
+        return streams.subscribe(topic, enqueue)
 
     def spin(self, until: Callable[[], bool]) -> None:
         """Report until ROS shuts down or `until` is true, then finish the drive's files."""
@@ -148,22 +144,12 @@ def _rig_param() -> Rig | None:
 
 
 def _subscribe_to_sensors(collector: Collector) -> None:
-    def now_ns() -> int:
-        return time.time_ns() if rospy.rostime.is_wallclock() else rospy.Time.now().to_nsec()
+    def enqueue(message: Message) -> None:
+        collector.recorder.submit(message)
 
-    # A camera that offers both forms would otherwise be asked to compress every frame for nothing.
-    def raw_arrival_ns() -> int:
-        if compressed.impl:
-            compressed.unregister()
-        return now_ns()
-
-    def compressed_arrival_ns() -> int | None:
-        return now_ns() if compressed.impl else None
-
-    compressed = collector.subscribe(TOPICS[messages.COMPRESSED_IMAGE], compressed_arrival_ns)
-    collector.subscribe(TOPICS[messages.IMAGE], raw_arrival_ns)
+    streams.subscribe_to_camera(enqueue)
     for type_name in (messages.POINT_CLOUD, messages.IMU, messages.TIME_REFERENCE, messages.FIX):
-        collector.subscribe(TOPICS[type_name], now_ns)
+        streams.subscribe(TOPICS[type_name], enqueue)
     info = collector.recorder.drive.info
     rospy.Subscriber(messages.SIMULATED_TOPIC, rospy.AnyMsg, lambda _: info.update(simulated=True))
 

@@ -14,7 +14,7 @@ from depthrig.web.server import LOOPBACK, PageServer
 
 PORT, SIMULATED_PORT = 8080, 8090
 DRIVERS = {"depthrig: camera": "Camera", "depthrig: lidar": "LiDAR"}
-MODEL_TOPIC = "/pixelbins/preview/compressed"
+MODEL, MODEL_TOPIC = "depthrig: pixelbins", "/pixelbins/preview/compressed"
 
 
 @contextmanager
@@ -25,7 +25,7 @@ def serve_page(dashboard: Dashboard, *, simulated: bool) -> Iterator[None]:
         return
     server = _open(dashboard, text_param("page_port") or str(SIMULATED_PORT if simulated else PORT))
     rospy.set_param("~page_token", server.token)  # a respawned collector keeps the phone's link working
-    rospy.Subscriber("/diagnostics", DiagnosticArray, _note_drivers, dashboard)
+    rospy.Subscriber("/diagnostics", DiagnosticArray, _note_reports, dashboard)
     rospy.Subscriber(
         MODEL_TOPIC, CompressedImage, lambda image: dashboard.note_model(image.data), queue_size=1
     )
@@ -45,8 +45,10 @@ def _open(dashboard: Dashboard, port: str) -> PageServer:
     return dashboard.server(0)
 
 
-def _note_drivers(reports: DiagnosticArray, dashboard: Dashboard) -> None:
+def _note_reports(reports: DiagnosticArray, dashboard: Dashboard) -> None:
     for report in reports.status:
         if report.name in DRIVERS:
             trouble = report.message if report.level != DiagnosticStatus.OK else ""
             dashboard.note_driver(DRIVERS[report.name], trouble, grave=report.level >= DiagnosticStatus.ERROR)
+        elif report.name == MODEL:
+            dashboard.model_figures = {pair.key: pair.value for pair in report.values}

@@ -62,6 +62,8 @@ every(500, async () => {
   show("source", status.by_gps ? "City, by GPS" : "City");
   $("gps").hidden = !status.gps_overridden;
   $("model").hidden = !status.model;
+  const { abs_rel: error, marked = 0 } = status.model_figures;
+  show("caption", "The model's depth" + (error ? `: AbsRel ${error} against the LiDAR, ${marked} frames marked` : ""));
   fill("rates", status.rates);
   fill("drops", status.drops.length ? status.drops : [["None"]]);
 }, () => announce("bad", "No collector", "The page has lost the collector. It may not be recording."));

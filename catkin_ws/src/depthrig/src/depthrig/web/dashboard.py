@@ -30,6 +30,7 @@ class Dashboard:
     def __init__(self, goal: int = GOAL, sorter: CitySorter | None = None) -> None:
         self.recorder: Recorder | None = None
         self.waiting = ""
+        self.model_figures: dict[str, str] = {}  # the inference node's diagnostics
         self._goal, self._sorter = goal, sorter
         self._reports: dict[str, tuple[float, bool, str]] = {}
         self._model = (-FRESH_S, b"")
@@ -77,6 +78,7 @@ class Dashboard:
             "disk_minutes": None if status.minutes_left is None else round(status.minutes_left),
             "disk_free_gb": round(status.free_bytes / 1e9, 1),
             "model": self._model_picture() is not None,
+            "model_figures": self.model_figures,
             "rates": [(label, f"{status.rates_hz[name]:.1f} Hz") for name, label in RATE_NAMES.items()],
             "drops": [
                 (REASONS.get(why, why).partition(";")[0], f"{count:,}")
