@@ -1,4 +1,5 @@
 # CITY=berkeley docker compose up     collect, in the car
+# docker compose --profile infer up   collect, and run the network in MODEL
 # docker compose run --rm doctor      check the rig before a drive
 # docker compose run --rm calibrate   guided calibration
 # docker compose run --rm demo        collect from simulated sensors
@@ -76,7 +77,7 @@ services:
       - page_host:=${PAGE_HOST:-}
       - page_port:=${PAGE_PORT:-}
       - page_token:=${PAGE_TOKEN:-}
-    environment:
+    environment: &master
       ROS_MASTER_URI: http://127.0.0.1:${ROS_PORT:-11311}
     volumes: [*dev, *calibration, *data, *city, *vendor]
     healthcheck:
@@ -84,6 +85,32 @@ services:
       interval: 30s
       timeout: 15s
       start_period: 30s
+
+  # It exits when the master restarts, and the restart policy joins it to the new one.
+  infer:
+    <<: *common
+    profiles: [infer]
+    restart: unless-stopped
+    depends_on: [collect]
+    cpu_shares: 64
+    command:
+      - roslaunch
+      - --wait
+      - --skip-log-check
+      - depthrig
+      - infer.launch
+      - model:=model
+      - rig:=${RIG:-calibration/rig.yaml}
+      - threads:=${MODEL_THREADS:-0}
+    environment: *master
+    volumes:
+      - *calibration
+      - *data
+      - type: bind
+        source: ${MODEL:-./models/current}
+        target: /opt/depthrig/model
+        read_only: true
+        bind: {create_host_path: true}
 
   doctor:
     <<: *sensors
@@ -110,8 +137,7 @@ services:
       - lidar_code:=${LIDAR_CODE:-}
       - page_host:=${PAGE_HOST:-127.0.0.1}
       - simulate:=${SIMULATE:-false}
-    environment:
-      ROS_MASTER_URI: http://127.0.0.1:${ROS_PORT:-11311}
+    environment: *master
     volumes:
       - *dev
       - ./calibration:/opt/depthrig/calibration

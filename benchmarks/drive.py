@@ -91,6 +91,7 @@ def run_part(compose: Compose, loop: Loop, seconds: float, faults: list[str]) ->
     print(f"  frames     {dict(outcomes)} in {len(drive.drives())} drives")
     print(f"  disk       {size / len(times) / 1e6:.2f} MB a pair")
     print(f"  missing    {lost} pairs in mid-drive; {unexplained} frames unaccounted for")
+    print(f"  gaps       {dict(Counter(gap['reason'] for gap in drive.gaps()))}")
     cores = {name: processes.cpu_s[name] / (ended - started) for name in PROGRAMS}
     print(
         f"  cores      {sum(cores[name] for name in NODES):.3f} for the drivers and the collector:", end=" "
@@ -111,7 +112,7 @@ def run_part(compose: Compose, loop: Loop, seconds: float, faults: list[str]) ->
         verdict, whole = str(error), False
     print(f"  check      {verdict.strip()}", flush=True)
     shutil.rmtree(drive.root)
-    return outcomes, whole and unexplained <= 0 and (bool(faults) or not lost)
+    return outcomes, whole and not unexplained and (bool(faults) or not lost)
 
 
 def inject(fault: str, compose: Compose, processes: Processes) -> float:

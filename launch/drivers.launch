@@ -5,14 +5,14 @@
   <arg name="camera" default="" doc="empty for the Leopard; or part of a name, vendor:product, a USB port or a path"/>
   <arg name="max_exposure_ms" default="4.0" doc="the cap against motion blur"/>
   <arg name="camera_latency_ms" default="0.5" doc="from the end of exposure to the kernel's stamp"/>
-  <arg name="lidar" default="builtin" doc="builtin, or vendor for your own livox_ros_driver"/>
+  <arg name="lidar" default="builtin" doc="vendor for your own livox_ros_driver; anything else is the built-in one"/>
   <arg name="lidar_code" default="" doc="the LiDAR's broadcast code; empty for the first one heard"/>
   <arg name="returns" default="first" doc="first, strongest or dual (built-in driver)"/>
   <arg name="faults" default="" doc="for simulated devices to start with: 'camera unplug 5, lidar dirty'"/>
 
   <!-- The vendor's driver listens on every interface, so a simulation never uses it. -->
-  <arg name="lidar_driver" value="builtin" if="$(arg simulate)"/>
-  <arg name="lidar_driver" value="$(arg lidar)" unless="$(arg simulate)"/>
+  <arg name="lidar_driver"
+       value="$(eval 'vendor' if str(lidar).lower() == 'vendor' and not simulate else 'builtin')"/>
 
   <node name="camera" pkg="depthrig" type="camera" respawn="true" output="screen">
     <param name="simulate" type="bool" value="$(arg simulate)"/>

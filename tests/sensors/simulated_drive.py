@@ -80,7 +80,8 @@ class SimulatedDrive:
             for before, after in itertools.pairwise(row.stamp_ns for row in drive.rows()):
                 if not any(abs(end - after) < FRAME_NS for end in ends):
                     missing += round((after - before) / FRAME_NS) - 1
-        return missing - sum(sum(drive.info["counts"]["not_logged"].values()) for drive in self.drives())
+        counted = sum(sum(drive.info["counts"]["not_logged"].values()) for drive in self.drives())
+        return max(missing - counted, 0)
 
     def flows_again(self, ready):
         """Wait for a second of unbroken pairs after `ready`, and return how long after it they began."""

@@ -81,7 +81,7 @@ def test_collect_launch_chooses_the_driver_the_rig_and_the_folder(ros):
         command = ["roslaunch", "--dump-params", "depthrig", "collect.launch", *words]
         return yaml.safe_load(subprocess.check_output(command, env=ros.env))
 
-    real, vendor = parameters("camera:="), parameters("lidar:=vendor", "limit:=5")
+    real, vendor = parameters("camera:="), parameters("lidar:=Vendor", "limit:=5")
     assert (real["/collector/out"], real["/collector/rig"]) == ("data", "calibration/rig.yaml")
     assert (real["/lidar/simulate"], real["/camera/simulate"]) == (False, False)
     assert (vendor["/xfer_format"], vendor["/collector/limit"]) == (1, "5")

@@ -4,6 +4,7 @@ import contextlib
 import time
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 
 import rospy
 from sensor_msgs.msg import Imu, PointCloud2, TimeReference
@@ -17,22 +18,19 @@ from depthrig.sensors.health import Health, Level
 from depthrig.sensors.livox.driver import LidarDriver
 from depthrig.sensors.livox.session import LidarSettings
 
-_QUEUE_SIZES = {TimeReference: 30, Imu: 600, PointCloud2: 30}  # three seconds of each
+_QUEUED_SWEEPS = 30
 
 
 def main() -> None:
     rospy.init_node("lidar")
     publishers = {
-        kind._type: rospy.Publisher(messages.TOPICS[kind._type], kind, queue_size=size)
-        for kind, size in _QUEUE_SIZES.items()
+        kind._type: rospy.Publisher(messages.TOPICS[kind._type], kind, queue_size=_QUEUED_SWEEPS)
+        for kind in (TimeReference, Imu, PointCloud2)
     }
     settings, reporter = _settings(), HealthReporter("lidar")
     while not rospy.is_shutdown():
         try:
-            with (
-                contextlib.closing(LidarDriver(settings)) as driver,
-                contextlib.suppress(rospy.ROSException),
-            ):
+            with contextlib.closing(LidarDriver(settings)) as driver:
                 _publish(driver, publishers, reporter)
         except DepthrigError as error:
             reporter.poll(partial(Health, Level.ERROR, str(error)))
@@ -50,10 +48,18 @@ def _settings() -> LidarSettings:
 
 
 def _publish(driver: LidarDriver, publishers: dict[str, rospy.Publisher], reporter: HealthReporter) -> None:
-    wire = rospy.AnyMsg()
     while not rospy.is_shutdown():
         for sweep in driver.read():
-            for message in sweep.as_messages():
-                wire._buff = message.data
-                publishers[message.type].publish(wire)
+            for kind, group in groupby(sweep.as_messages(), lambda message: message.type):
+                _publish_together(publishers[kind], [message.data for message in group])
         reporter.poll(driver.health)
+
+
+def _publish_together(publisher: rospy.Publisher, serialised: list[bytes | memoryview]) -> None:
+    """Queue messages as one write: `publish` would switch threads for each of twenty IMU samples."""
+    wire = b"".join(part for data in serialised for part in (len(data).to_bytes(4, "little"), data))
+    for connection in publisher.impl.connections or ():
+        try:
+            connection.write_data(wire)
+        except Exception:  # as in `publish`: whatever is wrong with one subscriber ends only its connection
+            connection.close()

@@ -129,9 +129,15 @@ class CameraDriver:
         monotonic_ns, wall_ns = self._clocks()
         # uvcvideo stamps with the monotonic clock, unless it was loaded with clock=realtime.
         age_ns = min(monotonic_ns - captured.stamp_ns, wall_ns - captured.stamp_ns, key=abs)
-        if not 0 <= age_ns < 10 * SECOND_NS or not self._pacer.keeps(monotonic_ns - age_ns):
+        if not 0 <= age_ns < 10 * SECOND_NS:
+            self._problem = (
+                "frames are stamped on neither of the host's clocks: set uvcvideo's hwtimestamps=0"
+            )
+            return None
+        if not self._pacer.keeps(monotonic_ns - age_ns):
             return None
         if (picture := model.picture(device, captured.data)) is None:
+            self._counts["unusable_frames"] += 1  # a few at each start, while the sensor is set up
             return None
         self._problem = ""
         self._counts["frames"] += 1

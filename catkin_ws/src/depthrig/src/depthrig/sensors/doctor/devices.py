@@ -104,7 +104,7 @@ def check_lidar(settings: LidarSettings) -> dict[str, Health]:
         "LiDAR status": health if sweeps else Health(Level.ERROR, health.message),
     }
     if sweeps:
-        echoes = np.mean([len(sweep.scan.clean()) for sweep in sweeps])
+        echoes = sum(len(sweep.scan.clean()) for sweep in sweeps) / len(sweeps)
         lost = int(str(health.values["lost_packets"]))
         checks["LiDAR points"] = judge(
             f"{echoes:,.0f} echoes a sweep, {lost} packets lost",

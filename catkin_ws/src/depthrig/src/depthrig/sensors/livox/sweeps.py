@@ -32,7 +32,7 @@ class Sweep:
 
     def as_messages(self) -> list[Message]:
         """ROS messages, in the order to publish them. The cloud's `offset_time` is in ns after its stamp."""
-        contents = [
+        contents: list[tuple[str, bytes | memoryview]] = [
             (messages.TIME_REFERENCE, messages.time_reference_bytes(self.sensor_ns, self.arrival_ns)),
             *((messages.IMU, messages.imu_bytes(sample)) for sample in self.imu),
             (messages.POINT_CLOUD, cloud_bytes(self.scan.stamp_ns, points_of(self.scan, _POINT))),

@@ -52,6 +52,7 @@ class SimulatedHorizon:
         self._tables[packets.IMU] = np.zeros(len(loop.imu), packets.LAYOUTS[packets.IMU])
         self._tables[packets.IMU]["gyro"], self._tables[packets.IMU]["accel"] = np.hsplit(loop.imu, 2)
         self._plugged_at = self._sent_until = self._broadcast_at = self._heard_at = self._status = 0
+        self._host: tuple[str, int] | None = None  # its address and command port
         self._data_port = self._imu_port = 0
         self._power_on(time.monotonic_ns() - 30 * SECOND_NS)
 
@@ -102,7 +103,7 @@ class SimulatedHorizon:
 
     def _power_on(self, now: int) -> None:
         self._booted_at, self._ready_at, self._mode = now, now + _STARTING_NS, State.NORMAL
-        self._host: tuple[str, int] | None = None
+        self._host = None
         self._sampling = self._imu_on = False
         self._data_type, self._time_type, self._master_offset_ns = (
             packets.SINGLE_RETURN,
