@@ -10,6 +10,7 @@ import xmlrpc.client
 from pathlib import Path
 
 import pytest
+import yaml
 
 from depthrig.formats.layout import NOT_MOUNTED
 from harness import Ros, depthrig, unavailable, wait_for
@@ -84,6 +85,19 @@ def test_the_disk_and_the_sensors_may_appear_after_start_up(car):
     assert car.first_pair_s < RECOVERY_S
 
 
+def test_other_ros_tools_can_read_the_topics(car):
+    def echo(topic, *options):
+        command = ["rostopic", "echo", "-n", "1", *options, topic]
+        return next(yaml.safe_load_all(subprocess.check_output(command, env=car.ros.env, timeout=60)))
+
+    info, cloud = echo("/camera/camera_info"), echo("/livox/lidar", "--noarr")
+    assert (info["width"], info["height"], info["K"][0], info["P"][0]) == (1280, 960, 667, 667)
+    assert (cloud["header"]["frame_id"], cloud["row_step"]) == ("livox_frame", 22 * cloud["width"])
+    assert echo("/livox/imu")["linear_acceleration"]["z"] == pytest.approx(1, abs=0.5)
+    (status,) = echo("/diagnostics", "--filter", "m.status[0].name == 'depthrig: lidar'")["status"]
+    assert {"key": "status_word", "value": "0x00000000"} in status["values"]
+
+
 @pytest.mark.parametrize(("fault", "ready_after_s"), DEVICE_FAULTS.items())
 def test_device_faults(car, fault, ready_after_s):
     gaps = len(car.gaps())
@@ -116,8 +130,8 @@ def test_a_node_is_killed(car, node):
 
 
 def test_no_fault_left_a_wrong_label_or_a_damaged_dataset(car, loop):
-    car.ros.stop(car.launch)
     assert "Traceback" not in car.launch.log.read_text()
+    car.ros.stop(car.launch)
     _, errors_ms = car.stamp_errors_ms(loop).T
     assert len(errors_ms) >= len(car.pair_times()) > 10
     assert errors_ms.max() < 10

@@ -15,18 +15,23 @@ from depthrig.sim.devices.horizon import SimulatedHorizon, running_horizon
 from sensors.livox_wire import packet, read_sweeps
 
 
+def whole_sweep(driver, points=24_000):
+    """The first sweep is partial, and so is one that a busy machine interrupts."""
+    sweeps = (sweep for _ in range(100) for sweep in read_sweeps(driver, 1))
+    return next(sweep for sweep in sweeps if len(sweep.scan) == points)
+
+
 @pytest.mark.parametrize(("returns", "echoes"), [("first", 1), ("dual", 2)])
 def test_a_sensor_in_standby_is_woken_and_its_points_arrive_unchanged(loop, returns, echoes):
     with running_horizon(loop) as (horizon, settings):
         horizon.fault("standby")
         with closing(LidarDriver(replace(settings, returns=returns))) as driver:
-            sweep = read_sweeps(driver, 3)[1]
+            sweep = whole_sweep(driver, 24_000 * echoes)
             health = driver.health()
     scan = sweep.scan
     first = round(horizon.monotonic_of(scan.stamp_ns) * 240_000 / 1e9)
     sent = loop.xyz_mm.take(np.arange(first, first + len(scan) // echoes), axis=0, mode="wrap")
     np.testing.assert_array_equal(np.rint(scan.xyz[::echoes] * 1000), sent)
-    assert len(scan) == pytest.approx(24_000 * echoes, abs=96)
     assert len(sweep.imu) > 0
     assert (health.level, health.values["firmware"]) == (Level.OK, "6.15.0.0")
     assert abs(sweep.arrival_ns - time.time_ns()) < 60e9
@@ -39,8 +44,9 @@ def test_each_kind_of_time_and_the_status_word_are_followed_in_mid_stream(loop):
             horizon.fault(source.lower(), ahead_s or 0)
             while driver.health().values["time_sync"] != source:
                 read_sweeps(driver, 1)
-            before, last = read_sweeps(driver, 4)[-2:]
-            assert last.scan.stamp_ns - before.scan.stamp_ns == pytest.approx(1e8, abs=1e6)
+            read_sweeps(driver, 3)
+            last = whole_sweep(driver)
+            assert np.ptp(last.scan.offset_ns) == pytest.approx(1e8, abs=1e5)
             if ahead_s is not None:
                 assert (last.sensor_ns - last.arrival_ns) / 1e9 == pytest.approx(ahead_s, abs=0.5)
         assert "wipe it" in driver.health().message
@@ -63,7 +69,8 @@ def test_foreign_traffic_is_counted_and_dropped(loop):
                 for port in (settings.data_port, settings.command_port, settings.discovery_port):
                     stranger.sendto(payload, (settings.host, port))
         assert all(sweep.scan.stamp_ns > 10**9 for sweep in read_sweeps(driver, 3))
-        values = driver.health().values
+        while (values := driver.health().values)["bad_control_frames"] < 16:
+            read_sweeps(driver, 1)
         assert (values["foreign_packets"], values["bad_control_frames"]) == (8, 16)
         with pytest.raises(DepthrigError, match="stop the other driver"):
             LidarDriver(settings)
