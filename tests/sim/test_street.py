@@ -11,9 +11,10 @@ from depthrig.cli.main import main
 from depthrig.core.camera import pinhole
 from depthrig.core.errors import DepthrigError
 from depthrig.formats.png import read_depth
+from depthrig.formats.rig import save_rig
 from depthrig.sim.horizon_pattern import directions
 from depthrig.sim.lens import pixel_rays
-from depthrig.sim.rig import default_rig
+from depthrig.sim.rig import default_rig, knocked
 from depthrig.sim.street import Scenario, Street
 
 POSE = default_rig().camera_from_lidar
@@ -117,6 +118,13 @@ def test_a_boundary_is_on_the_nearer_side_and_points_away_from_it():
 def test_an_impossible_scenario_is_refused(options):
     with pytest.raises(DepthrigError):
         Scenario(**options)
+
+
+def test_the_command_does_not_replace_a_users_rig(tmp_path, capsys):
+    save_rig(tmp_path / "drive.rig.yaml", knocked(default_rig(), 1))
+    assert main(["simulate", str(tmp_path / "drive.bag")]) == 1
+    assert "another rig" in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["drive.rig.yaml"]
 
 
 def test_the_command_writes_a_bag_that_ingest_marks_as_simulated(tmp_path, capsys):

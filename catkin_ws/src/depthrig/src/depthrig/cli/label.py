@@ -105,5 +105,5 @@ def _report(name: str, outcome: "Outcome") -> bool:
     elif found["misalignment_deg"] is None:
         print("  rig: not checked, as no clear match of image and LiDAR edges was found; look at an overlay")
     else:
-        print(f"  rig: image and LiDAR edges line up within {found['misalignment_deg']} degrees")
+        print(f"  rig: image and LiDAR edges line up to {found['misalignment_deg']:.2f} degrees")
     return bool(pairs)

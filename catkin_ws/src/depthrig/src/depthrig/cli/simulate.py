@@ -53,6 +53,7 @@ def run(args: argparse.Namespace) -> None:
 def _drive(args: argparse.Namespace) -> None:
     import shlex
 
+    import numpy as np
     from tqdm import tqdm
 
     from depthrig.core.errors import DepthrigError
@@ -91,11 +92,17 @@ def _drive(args: argparse.Namespace) -> None:
         boot_s=None if args.synchronised else Sensors.boot_s,
     )
     recording = Recording(Street(scenario), sensors)
+    if not recording.exposures():
+        raise DepthrigError(
+            f"{args.seconds} seconds are too short for a frame and its points; give at least 0.2"
+        )
+    rig_path = args.rig or args.out.with_suffix(".rig.yaml")
+    if rig_path.exists() and not np.allclose(load_rig(rig_path).camera_from_lidar, rig.camera_from_lidar):
+        raise DepthrigError(f"{rig_path} holds another rig; choose another name, or simulate it with --rig")
     write_bag(
         args.out, tqdm(recording.messages(), total=len(recording), unit="msg", disable=None, leave=False)
     )
-    rig_path = args.rig or args.out.with_suffix(".rig.yaml")
-    if not args.rig:
+    if not rig_path.exists():
         save_rig(rig_path, rig)
     if args.truth:
         recording.write_truth(args.truth, args.geometry)
