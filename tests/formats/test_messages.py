@@ -76,6 +76,7 @@ def test_libpng_reads_our_pngs(shape, kind, options):
     ("name", "datatype", "times"),
     [
         ("t", 6, OFFSET_NS),
+        ("time", 6, OFFSET_NS // 1000),
         ("time", 7, OFFSET_NS / 1e9),
         ("timestamp", 8, (STAMP_NS + OFFSET_NS) / 1e9),
         ("timestamp", 8, (STAMP_NS + OFFSET_NS) / 1.0),

@@ -1,5 +1,7 @@
 """The clock and the windower, on clouds in which each point's x tells the true time at which it was taken."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -136,3 +138,42 @@ def test_frames_with_no_lidar_are_dropped_with_the_reason():
         "no_lidar",
         "lidar_silent",
     }
+
+
+@pytest.mark.parametrize("lidar", [boot, host])
+def test_a_cloud_lost_at_the_start_does_not_stretch_the_first(lidar):
+    sent, exposures = drive(lidar=lidar, layout=clouds.LIVOX_POINT)
+    errors, _, _ = run([(t, m) for t, m in sent if m.frame or not 0.15 < t < 0.25], exposures)
+    assert len(errors) == 58 and errors.max() < 0.002
+
+
+@pytest.mark.parametrize("ahead_s", [-0.7, -0.06, 0.3, 0.55, 0.9, 5])
+def test_synchronised_sensors_stay_together_when_the_host_is_a_little_off(ahead_s):
+    errors, _, _ = run(*drive(lidar=host, arrival=lambda t: host(t + ahead_s), layout=clouds.LIVOX_POINT))
+    assert len(errors) == 58 and errors.max() < 1e-5
+
+
+@pytest.mark.parametrize("lidar", [boot, host])
+@pytest.mark.parametrize(
+    "delay",
+    [lambda t: np.clip(t - 1, 0, 3) * 0.2, lambda t: max(1.2 - t * 0.99, 0), lambda t: 0.06 * (2 < t < 3.5)],
+    ids=["a queue fills", "a backlog drains", "late for a while"],
+)
+def test_a_late_lidar_is_not_a_jump(lidar, delay):
+    sent, exposures = drive(lidar=lidar)
+    late = [(t, m) if m.frame else (t + delay(t), replace(m, arrival_ns=host(t + delay(t)))) for t, m in sent]
+    errors, pairings, _ = run(sorted(late, key=lambda entry: entry[0]), exposures)
+    assert len(errors) == 58 and errors.max() < 0.002 and pairings[-1].segment == 0
+
+
+@pytest.mark.parametrize("step_s", [-5, -0.3, 0.3, 5])
+@pytest.mark.parametrize("stepping", ["camera", "arrival"])
+@pytest.mark.parametrize("lidar", [boot, host])
+def test_the_cameras_clock_may_part_from_the_hosts(lidar, stepping, step_s):
+    errors, _, _ = run(*drive(lidar=lidar, **{stepping: stepped(host, step_s)}))
+    assert len(errors) >= 56 and errors.max() < 0.004
+
+
+def test_clouds_with_no_stamp_go_by_their_arrival():
+    errors, _, _ = run(*drive(lidar=lambda t: 0))
+    assert len(errors) == 58 and errors.max() < 0.005

@@ -48,6 +48,8 @@ def run(args: argparse.Namespace) -> None:
             drive = ingest(source, args.out, city, rig, args.geometry, bar.update, sorter)
         where = args.out if sorter else args.out / city
         print(f"{summary(drive.info['counts'])} in {where} (drive {drive.id})")
+        if drive.info.get("clock", {}).get("per_point_time") is False:
+            print("  its clouds have no per-point time, so motion within a sweep is not corrected")
         if drive.rig is None:
             print(
                 f"WARNING: no calibration was given, so only the raw log is kept; "

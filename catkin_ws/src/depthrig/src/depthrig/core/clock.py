@@ -6,7 +6,7 @@ negative. The fit is the line under all the observations.
 
 from collections import deque
 from dataclasses import dataclass
-from statistics import median
+from statistics import median, median_low
 
 from depthrig.core.scan import MILLISECOND_NS, SECOND_NS
 
@@ -14,6 +14,7 @@ MEMORY_S = 60
 DRIFT_AFTER_S = 8
 MAX_DRIFT = 500e-6
 JUMP_NS = 25 * MILLISECOND_NS
+LONGEST_DELAY_NS = 5 * SECOND_NS
 WARM_UP = 5  # observations before a fit is used
 CONFIRM = 8  # equally late observations in a row that mean a jump, not a delay
 
@@ -72,34 +73,49 @@ def _lower_slope(points: list[tuple[int, int]]) -> float:
 class Observation:
     sensor_ns: int
     arrival_ns: int
+    # How much longer than usual it has been since the one before, by its stamp and by its arrival.
+    stamp_skip_ns: int = 0
+    arrival_skip_ns: int = 0
     fit: ClockFit | None = None  # set once it is known which stretch this belongs to
+
+    @property
+    def lag_ns(self) -> int:
+        return self.arrival_ns - self.sensor_ns
 
 
 class ClockTracker:
     """Sorts one sensor's observations into stretches, starting a new fit when either clock jumps.
 
-    A late message may be a delay or a jump, which only the next ones tell apart, so an
-    observation's `fit` stays None until then.
+    A late message may be a delay or a jump, which only the next ones tell apart, so an observation's
+    `fit` stays None until then. `witness` is another sensor's tracker: a step of the host's clock
+    shows in its arrivals too, and a slow cable does not.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, witness: "ClockTracker | None" = None) -> None:
         self.fit: ClockFit | None = None
-        self.last_ns = 0
+        self.recent: deque[Observation] = deque(maxlen=64)
+        self.jumps: deque[Observation] = deque(maxlen=8)  # the first of each later stretch
+        self._witness = witness
+        self._steps: deque[int] = deque(maxlen=9)
         self._young: list[Observation] = []
         self._late: list[Observation] = []
         self._delays: deque[int] = deque(maxlen=20)
 
     def observe(self, sensor_ns: int, arrival_ns: int) -> Observation:
-        seen = Observation(sensor_ns, arrival_ns)
-        step_ns, self.last_ns = sensor_ns - self.last_ns, sensor_ns
-        if self.fit is None or step_ns < -JUMP_NS:
-            self.settle()
-            self._restart([seen])
-            return seen
-        delay = self.fit.delay_ns(sensor_ns, arrival_ns)
+        seen, step_ns = Observation(sensor_ns, arrival_ns), 0
+        if self.recent:
+            last = self.recent[-1]
+            self._steps.append(step_ns := sensor_ns - last.sensor_ns)
+            usual_ns = median_low(self._steps)
+            seen.stamp_skip_ns, seen.arrival_skip_ns = (
+                step_ns - usual_ns,
+                arrival_ns - last.arrival_ns - usual_ns,
+            )
+        self.recent.append(seen)
+        delay = self.fit.delay_ns(sensor_ns, arrival_ns) if self.fit else 0
         # A young fit may rest on messages that were held up, so only a gross difference counts.
         limit = SECOND_NS if self._young else max(JUMP_NS, 4 * median(self._delays or [0]))
-        if delay < -limit:
+        if self.fit is None or step_ns < -JUMP_NS or delay < -limit:
             self.settle()
             self._restart([seen])
         elif delay > limit:
@@ -112,6 +128,8 @@ class ClockTracker:
 
     def settle(self) -> None:
         """Decide every waiting observation now: no more are coming."""
+        if self._late and self._late[0].stamp_skip_ns < -JUMP_NS:
+            self._restart(self._take_late())
         self._accept(self._take_late())
         self._release_young()
 
@@ -120,24 +138,40 @@ class ClockTracker:
             return
         delays = [self.fit.delay_ns(seen.sensor_ns, seen.arrival_ns) for seen in self._late]
         # A backlog grows or drains. After a jump, the least delay stays the same.
-        if abs(min(delays[: CONFIRM // 2]) - min(delays[CONFIRM // 2 :])) < min(limit / 2, 2 * JUMP_NS):
-            self._release_young()
+        steady = abs(min(delays[: CONFIRM // 2]) - min(delays[CONFIRM // 2 :])) < min(limit / 2, 2 * JUMP_NS)
+        if steady and self._explained(self._late[0], min(delays)):
             self._restart(self._take_late())
         else:
             self._accept([self._late.pop(0)])
 
+    def _explained(self, first: Observation, step_ns: int) -> bool:
+        """Whether anything but lateness speaks for a jump of this size."""
+        if self._witness is None or abs(first.stamp_skip_ns) > step_ns / 2 or step_ns > LONGEST_DELAY_NS:
+            return True
+        near = [
+            seen for seen in self._witness.recent if abs(seen.arrival_ns - first.arrival_ns) < SECOND_NS / 2
+        ]
+        return not near or any(seen.arrival_skip_ns > step_ns / 2 for seen in near)
+
     def _restart(self, observations: list[Observation]) -> None:
+        self._release_young()
+        if self.fit is not None:
+            self.jumps.append(observations[0])
         self.fit = ClockFit(observations[0].sensor_ns, observations[0].arrival_ns)
         self._young = observations[:1]
         self._accept(observations[1:])
 
     def _accept(self, observations: list[Observation]) -> None:
-        if self.fit is not None:
-            for seen in observations:
-                self.fit.add(seen.sensor_ns, seen.arrival_ns)
-            self._young += observations
-            if self.fit.count >= WARM_UP:
-                self._release_young()
+        if self.fit is None:
+            return
+        settled = not self._young
+        for seen in observations:
+            self.fit.add(seen.sensor_ns, seen.arrival_ns)
+        self._young += observations
+        lags = [seen.lag_ns for seen in self._young]
+        draining = len(lags) < WARM_UP or min(lags[:-3]) - min(lags) > JUMP_NS
+        if settled or not draining:
+            self._release_young()
 
     def _release_young(self) -> None:
         for seen in self._young:

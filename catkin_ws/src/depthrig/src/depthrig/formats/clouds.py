@@ -28,6 +28,7 @@ PCL_POINT = _layout(32, **_XYZ, intensity=("<f4", 16))  # livox_ros_driver, xfer
 LIVOX2_POINT = _layout(26, **_TAGGED, timestamp=("<f8", 18))  # livox_ros_driver2, xfer_format 0
 
 _DATATYPES = ("", "i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8")
+_POINTS_AT_10_HZ = (24_000, 48_000)  # of a Horizon, with single and dual returns
 _TIME_FIELDS = ("offset_time", "t", "time", "timestamp", "time_stamp")
 
 
@@ -109,12 +110,13 @@ def parse_cloud(message: Message) -> tuple[Scan, bool]:
     xyz = np.empty((len(points), 3), np.float32)
     with np.errstate(all="ignore"):
         xyz[:, 0], xyz[:, 1], xyz[:, 2] = points["x"], points["y"], points["z"]
-        times = next((points[name] for name in _TIME_FIELDS if name in names), None)
-        offset_ns = None if times is None or not len(times) else _offsets(times, stamp_ns)
+        field = next((name for name in _TIME_FIELDS if name in names and len(points)), None)
+        offset_ns = _offsets(points[field], field, stamp_ns) if field else None
         tag = points["tag"].astype(np.uint8) if "tag" in names else np.zeros(len(points), np.uint8)
         scan = Scan(stamp_ns, xyz, offset_ns, _reflectivity(points), tag)
     whole_packets = len(points) % 96 == 0 or len(points) % 100 == 0
-    from_livox = points.dtype == PCL_POINT and whole_packets and "livox" in cloud.header.frame_id
+    named = whole_packets and "livox" in cloud.header.frame_id
+    from_livox = points.dtype == PCL_POINT and (named or len(points) in _POINTS_AT_10_HZ)
     return scan, offset_ns is None and cloud.height == 1 and (from_livox or points.dtype == LIVOX_POINT)
 
 
@@ -141,9 +143,9 @@ def _reflectivity(points: np.ndarray) -> np.ndarray:
     return np.zeros(len(points), np.uint8)
 
 
-def _offsets(times: np.ndarray, stamp_ns: int) -> np.ndarray | None:
+def _offsets(times: np.ndarray, field: str, stamp_ns: int) -> np.ndarray | None:
     """Nanoseconds after the stamp, from a column that may be relative or absolute, in any unit."""
-    if times.dtype.kind != "f":
+    if times.dtype.kind != "f" and field in ("offset_time", "t"):  # Livox's and Ouster's: nanoseconds
         offsets = times.astype(np.int64)
         first = int(offsets.min())
         if first == offsets.max():

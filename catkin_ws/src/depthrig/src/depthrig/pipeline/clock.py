@@ -3,23 +3,23 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from statistics import median_low
 from typing import Any
 
 import numpy as np
 
-from depthrig.core.clock import ClockFit, ClockTracker, Observation
+from depthrig.core.clock import JUMP_NS, WARM_UP, ClockFit, ClockTracker, Observation
 from depthrig.core.scan import MILLISECOND_NS, SECOND_NS, Fix, Imu, Scan
 from depthrig.formats import messages
 from depthrig.formats.clouds import parse_cloud
 from depthrig.formats.images import parse_image
 from depthrig.formats.messages import Message
+from depthrig.pipeline.camera_clock import CameraClock
 from depthrig.pipeline.events import Break, Frame, Unpaired
 
-SCAN_NS = 100 * MILLISECOND_NS  # assumed until two scans show the period
+SCAN_NS = 100 * MILLISECOND_NS  # assumed until the first scans show the period
 SILENCE_NS = SECOND_NS
 FIX_FRESH_NS = 2 * SECOND_NS
-HOLD_LIMIT = 40  # frames and scans that may wait for a clock to be decided
+HOLD_LIMIT = 60  # frames and scans that may wait for a clock to be decided
 _YEAR_2000_NS = 946_684_800 * SECOND_NS
 
 Timed = Frame | Scan | Imu | Break | Unpaired
@@ -50,17 +50,19 @@ class OneClock:
     def __init__(self, camera_offset_ns: int = 0) -> None:
         self._camera_offset_ns = camera_offset_ns
         self.state: dict[str, Any] = {}  # how each sensor's stamps are being treated
-        self._camera, self._lidar = ClockTracker(), ClockTracker()
+        self._camera = ClockTracker()
+        self._lidar = ClockTracker(witness=self._camera)
+        self._camera_clock = CameraClock(self._lidar)
         self._held: deque[_Cloud | _Image | Imu] = deque()
         self._held_count = 0
-        self._waiting: _Cloud | None = None  # the first cloud, until the second shows the period
+        self._waiting: list[_Cloud] | None = []  # the first clouds, until they have shown the period
+        self._unstamped = False
         self._periods: deque[int] = deque(maxlen=9)
         self._last_stamp_ns: int | None = None
         self._reference: tuple[int, int] | None = None
         self._fix: tuple[Fix | None, int] = None, 0
         self._shared: deque[ClockFit] = deque(maxlen=HOLD_LIMIT)
-        self._camera_doubts = 0
-        self._camera_latency_ns = 0  # known once the camera has stamped on the host's clock
+        self._as_stamped = False
         self._lidar_fit: ClockFit | None = None
         self._offset_ns = self._end_ns = 0
         self._early_imu: deque[Imu] = deque(maxlen=200)
@@ -92,51 +94,57 @@ class OneClock:
     def _add_cloud(self, message: Message) -> None:
         cloud = _Cloud(*parse_cloud(message), message.arrival_ns, self._reference)
         stamp_ns = cloud.scan.stamp_ns
-        first = self._last_stamp_ns is None
         if self._last_stamp_ns is not None and 0 < stamp_ns - self._last_stamp_ns < 1.1 * SECOND_NS:
             self._periods.append(stamp_ns - self._last_stamp_ns)
-        self._last_stamp_ns = stamp_ns
-        self._observe_waiting()
-        if first:
-            self._waiting = cloud
-        else:
+        self._unstamped, self._last_stamp_ns = stamp_ns == self._last_stamp_ns == 0, stamp_ns
+        if self._waiting is None:
             self._observe(cloud)
+        else:
+            self._waiting.append(cloud)
+            if len(self._waiting) == WARM_UP:
+                self._observe_waiting()
         self._hold(cloud)
 
     def _observe_waiting(self) -> None:
-        if self._waiting is not None:
-            self._observe(self._waiting)
+        if waiting := self._waiting:
             self._waiting = None
+            for cloud in waiting:
+                self._observe(cloud)
+            self._compare_dates()
 
     def _observe(self, cloud: _Cloud) -> None:
         count = len(cloud.scan)
         if cloud.evenly_spread and count:
             cloud.scan = replace(cloud.scan, offset_ns=np.arange(count) * self._period_ns() // count)
+        # An untimed cloud stands for the middle of its sweep, and is sent at the end of it.
+        rest_ns = self._period_ns() // 2 if cloud.scan.offset_ns is None else 0
+        if self._unstamped:
+            cloud.scan = replace(cloud.scan, stamp_ns=cloud.arrival_ns - cloud.scan.span_ns[1] - rest_ns)
         start_ns, end_ns = cloud.scan.span_ns
         if cloud.reference and start_ns <= cloud.reference[0] <= end_ns + MILLISECOND_NS:
             cloud.seen, cloud.precise = self._lidar.observe(*cloud.reference), True
         else:
-            # An untimed cloud stands for the middle of its sweep, and is sent at the end of it.
-            end_ns += self._period_ns() // 2 if cloud.scan.offset_ns is None else 0
-            cloud.seen = self._lidar.observe(end_ns, cloud.arrival_ns)
+            cloud.seen = self._lidar.observe(end_ns + rest_ns, cloud.arrival_ns)
 
     def _period_ns(self) -> int:
-        return median_low(self._periods or [SCAN_NS])
+        """A low one of the recent gaps, since a lost cloud doubles a gap."""
+        return sorted(self._periods or [SCAN_NS])[len(self._periods) // 5]
 
     def _hold(self, item: _Cloud | _Image) -> None:
         self._held.append(item)
         self._held_count += 1
-        # Sensors that agree on the date share a clock even if the host does not, as when a bag is played.
-        camera, lidar = self._camera, self._lidar
-        if (
-            camera.fit
-            and lidar.fit
-            and min(camera.last_ns, lidar.last_ns) > _YEAR_2000_NS
-            and abs(camera.last_ns - lidar.last_ns) < SECOND_NS
-            and not _camera_on_host(camera.fit.offset_ns(camera.last_ns))
-            and camera.fit.count > 1
-        ):
-            self._shared.extend(fit for fit in (camera.fit, lidar.fit) if fit not in self._shared)
+        self._compare_dates()
+
+    def _compare_dates(self) -> None:
+        """Sensors that agree on the date share a clock even if the host does not, as when a bag is played."""
+        if self._camera.fit is None or self._last_stamp_ns is None:
+            return
+        camera_ns, lidar_ns = self._camera.recent[-1].sensor_ns, self._last_stamp_ns
+        fits = [self._camera.fit, self._lidar.fit]
+        if self._reference and abs(self._reference[0] - lidar_ns) < SECOND_NS:
+            fits, lidar_ns = fits[:1], self._reference[1]  # the LiDAR is fitted to its driver's host
+        if camera_ns > _YEAR_2000_NS and abs(camera_ns - lidar_ns) < SECOND_NS:
+            self._shared.extend(fit for fit in fits if fit and fit not in self._shared)
 
     def _release(self, *, force: bool) -> Iterator[Timed]:
         while self._held:
@@ -160,25 +168,21 @@ class OneClock:
                 yield from self._timed_scan(item, item.seen, item.seen.fit)
 
     def _timed_frame(self, frame: Frame, seen: Observation, fit: ClockFit) -> Frame | Unpaired:
-        offset_ns, delay_ns = fit.offset_ns(seen.sensor_ns), seen.arrival_ns - seen.sensor_ns
-        was_on_host = self.state.get("camera") == "as stamped"
-        if _camera_on_host(offset_ns):
-            self._camera_latency_ns, offset_ns, self._camera_doubts = offset_ns, 0, 0
-        elif fit in self._shared or (was_on_host and _camera_on_host(delay_ns)):
-            offset_ns = self._camera_doubts = 0
-        elif was_on_host and delay_ns < 0 and self._camera_doubts < 2:
-            # Most likely it was on its way when the host's clock was stepped back.
-            self._camera_doubts += 1
+        later = [item.seen for item in self._held if isinstance(item, _Image) and item.seen.fit is fit]
+        offset_ns = self._camera_clock.offset_ns(seen, fit, later, shared=fit in self._shared)
+        if offset_ns is None:
             return Unpaired(frame, "clock_jump")
-        else:
-            offset_ns -= self._camera_latency_ns
         self.state["camera"] = "fitted" if offset_ns else "as stamped"
-        return replace(frame, time_ns=frame.time_ns + offset_ns - self._camera_offset_ns)
+        time_ns = frame.time_ns + offset_ns - self._camera_offset_ns
+        return replace(frame, time_ns=time_ns, jump_ns=self._camera_clock.jump_ns)
 
     def _timed_scan(self, cloud: _Cloud, seen: Observation, fit: ClockFit) -> Iterator[Timed]:
         offset_ns = fit.offset_ns(seen.sensor_ns)
-        if fit in self._shared or self._lidar_on_host(cloud, offset_ns):
-            offset_ns = 0
+        # Stamps once trusted stay so, however late they come, unless the driver's own times say otherwise.
+        if fit is not self._lidar_fit or cloud.precise or not self._as_stamped:
+            self._as_stamped = self._trusts_stamps(cloud, offset_ns, shared=fit in self._shared)
+        offset_ns = 0 if self._as_stamped else offset_ns
+        self.state["per_point_time"] = cloud.scan.offset_ns is not None
         self.state["lidar"] = "fitted" if offset_ns else "as stamped"
         self.state["lidar_drift_ppm"] = round(-fit.drift * 1e6, 1) if offset_ns else None
         start_ns, end_ns = (time_ns + offset_ns for time_ns in cloud.scan.span_ns)
@@ -193,14 +197,15 @@ class OneClock:
         yield from self._imu_samples()
         yield replace(cloud.scan, stamp_ns=cloud.scan.stamp_ns + offset_ns)
 
-    def _lidar_on_host(self, cloud: _Cloud, least_delay_ns: int) -> bool:
+    def _trusts_stamps(self, cloud: _Cloud, least_delay_ns: int, *, shared: bool) -> bool:
         if cloud.precise:
             return abs(least_delay_ns) < 5 * MILLISECOND_NS
         if cloud.arrival_ns == cloud.scan.stamp_ns:  # a converted recording, with no true arrivals
             return True
-        # The report's driver stamps a Livox cloud when it sends it, so its points would lie in the future.
-        earliest_ns = -self._period_ns() * (0.5 if cloud.evenly_spread else 1.2)
-        return earliest_ns < least_delay_ns < SECOND_NS / 2
+        # The report's driver stamps a Livox cloud as it sends it, so its points would lie in the future.
+        if cloud.evenly_spread and abs(least_delay_ns + self._period_ns()) < JUMP_NS:
+            return False
+        return shared or -1.2 * self._period_ns() < least_delay_ns < SECOND_NS / 2
 
     def _imu_samples(self) -> Iterator[Imu]:
         """The waiting samples that belong to the segment in hand. Later ones wait for its next scan."""
@@ -212,7 +217,3 @@ class OneClock:
             imu = samples.popleft()
             if here:
                 yield Imu(imu.stamp_ns + self._offset_ns, imu.gyro, imu.accel)
-
-
-def _camera_on_host(least_delay_ns: int) -> bool:
-    return -20 * MILLISECOND_NS < least_delay_ns < SECOND_NS

@@ -12,6 +12,7 @@ class Frame:
     photo: Photo
     time_ns: int  # mid-exposure
     fix: Fix | None = None  # the position when it arrived, if one was fresh
+    jump_ns: int = 0  # by how much the camera's clock jumped just before it
 
 
 @dataclass(frozen=True)

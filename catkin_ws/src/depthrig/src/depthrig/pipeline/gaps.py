@@ -1,7 +1,7 @@
 """The silences and clock jumps of a drive, as drive.json lists them."""
 
 from depthrig.core.scan import SECOND_NS
-from depthrig.pipeline.events import Break
+from depthrig.pipeline.events import Break, Frame
 
 GAP_NS = SECOND_NS // 4
 LIMIT = 10_000
@@ -12,8 +12,10 @@ class Gaps:
         self.noted: list[dict[str, object]] = []
         self._last_ns: dict[str, int] = {}
 
-    def frame(self, time_ns: int) -> None:
-        self._follow("no_frames", time_ns)
+    def frame(self, frame: Frame) -> None:
+        if frame.jump_ns:
+            self._note("camera_clock_jump", frame.time_ns, -frame.jump_ns)
+        self._follow("no_frames", frame.time_ns)
 
     def scan(self, time_ns: int) -> None:
         self._follow("lidar_silent", time_ns)

@@ -1,5 +1,6 @@
 """A recording to a drive, through the same recorder as a live one."""
 
+import logging
 import shutil
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -18,6 +19,8 @@ from depthrig.formats.rig import fit_rig, rig_to_dict
 from depthrig.pipeline.recorder import Options, Recorder
 from depthrig.pipeline.sources import bags, folders, livox
 from depthrig.pipeline.sources.source import Source
+
+log = logging.getLogger(__name__)
 
 
 def drive_name(start_ns: int) -> str:
@@ -81,6 +84,7 @@ def ingest(
     else:
         _require_same(drive, rig, geometry)
         if drive.info["state"] != OPEN and (drive.rig or not rig):
+            log.warning("%s is already in the dataset, as drive %s", source.name, drive.id)
             return drive
         rig = drive.rig or rig
         logged = sum(1 for _ in read_log(log_files(drive.log_folder)))

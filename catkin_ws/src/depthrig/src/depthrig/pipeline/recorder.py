@@ -265,7 +265,7 @@ class Recorder:
 
     def _write(self, outcome: Pairing | Unpaired) -> None:
         frame, limit = outcome.frame, self.options.limit
-        self._gaps.frame(frame.time_ns)
+        self._gaps.frame(frame)
         if self._writer.status_of(frame.number) == PAIR:
             return
         located = self.options.locate and self.options.locate(frame.time_ns, frame.fix)

@@ -10,13 +10,13 @@ from depthrig.pipeline.events import Break, Frame, Pairing, Unpaired
 HALF_WINDOW_NS = 50 * MILLISECOND_NS
 UNTIMED_REACH_NS = 75 * MILLISECOND_NS  # half a period, and room for jitter
 KEEP_NS = 3 * SECOND_NS
-WAIT_LIMIT = 15  # frames that may wait for a silent LiDAR
+WAIT_LIMIT = 20  # frames that may wait for a silent LiDAR
 
 
 @dataclass
 class _Waiting:
     frame: Frame
-    after_jump: bool  # the camera's time went backwards at or before this frame
+    after_jump: bool  # the camera's time jumped at or before this frame
     confirmed: bool = False  # a scan has arrived since, so no clock jumped in between
 
 
@@ -30,8 +30,10 @@ class Windower:
         self._last_frame_ns = self._doubt_until_ns = 0
 
     def add_frame(self, frame: Frame) -> Iterator[Pairing | Unpaired]:
-        jumped = frame.time_ns < self._last_frame_ns or any(
-            waiting.after_jump and not waiting.confirmed for waiting in self._waiting
+        jumped = (
+            bool(frame.jump_ns)
+            or frame.time_ns < self._last_frame_ns
+            or any(waiting.after_jump and not waiting.confirmed for waiting in self._waiting)
         )
         self._last_frame_ns = frame.time_ns
         self._waiting.append(_Waiting(frame, jumped))

@@ -18,6 +18,8 @@ from depthrig.pipeline.sources.bags import ROLES, Bag
 from depthrig.ros.collector import Collector, geometry_param
 from depthrig.ros.node import path_param, run_node, text_param
 
+MAX_RATE = 20  # faster, and one topic outruns the others
+
 
 def _refuse(role: str, names: list[str]) -> str:
     raise DepthrigError(
@@ -34,8 +36,10 @@ def _replay() -> None:
         load_rig(rig_path) if rig_path else None,
         Options(geometry_param()),
     )
-    if not (rate := rospy.get_param("~rate", 1.0)) > 0:
-        raise DepthrigError(f"rate must be above 0, not {rate}")
+    if not 0 < (rate := rospy.get_param("~rate", 1.0)) <= MAX_RATE:
+        raise DepthrigError(
+            f"rate must be above 0 and at most {MAX_RATE}; 'depthrig ingest' runs at full speed"
+        )
     bag = Bag(path)
     topics = list(bag.find_topics({role: text_param(f"{role}_topic") for role in ROLES}, _refuse).values())
     arrivals = {topic: bag.arrivals(topic) for topic in topics}

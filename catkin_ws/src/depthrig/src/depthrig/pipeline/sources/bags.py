@@ -162,7 +162,11 @@ def open_bag(path: Path, given: dict[str, str | None], choose: Choose) -> Source
     found = bag.find_topics(given, choose)
     read = partial(_messages, bag, set(found.values()))
     return Source(
-        path.name, bag.topics[found["image"]].count, read, simulated=messages.SIMULATED_TOPIC in bag.topics
+        path.name,
+        bag.topics[found["image"]].count,
+        read,
+        simulated=messages.SIMULATED_TOPIC in bag.topics,
+        others=sum(bag.topics[name].count for role, name in found.items() if role != "image"),
     )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from depthrig.core.camera import Rig
 from depthrig.core.errors import DepthrigError
 from depthrig.formats import messages
 from depthrig.formats.clouds import cloud_bytes
@@ -45,7 +46,7 @@ def open_kitti(drive: Path) -> Source:
         (path for path in (drive, drive.parent) if (path / "calib_cam_to_cam.txt").exists()), None
     )
     rig = load_kitti_rig(calibration) if calibration else None
-    return Source(drive.name, len(shots), partial(_messages, shots, _read_velodyne), rig)
+    return _source(drive, shots, _read_velodyne, rig)
 
 
 def report_shots(folder: Path) -> list[_Shot]:
@@ -59,8 +60,12 @@ def report_shots(folder: Path) -> list[_Shot]:
 
 
 def open_report_folder(folder: Path) -> Source:
-    shots = report_shots(folder)
-    return Source(folder.resolve().name, len(shots), partial(_messages, shots, read_cloud))
+    return _source(folder.resolve(), report_shots(folder), read_cloud, None)
+
+
+def _source(folder: Path, shots: list[_Shot], read: Callable[[Path], np.ndarray], rig: Rig | None) -> Source:
+    clouds = sum(cloud.exists() for _, _, cloud in shots)
+    return Source(folder.name, len(shots), partial(_messages, shots, read), rig, others=clouds)
 
 
 def image_message(path: Path, stamp_ns: int) -> Message:
