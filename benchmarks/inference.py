@@ -20,9 +20,10 @@ from depthrig.formats.png import read_image
 from depthrig.learn.checkpoint import load_checkpoint, save_checkpoint
 from depthrig.learn.network import Network, choose_device
 from depthrig.learn.runtime import open_model
-from depthrig.learn.spec import CHECKPOINT_NAME, EXPORT_NAME, Spec
+from depthrig.learn.spec import CHECKPOINT_NAME, EXPORT_NAME, Geometry, Spec
 from plain_pixelbins import PlainPixelBins
 
+GEOMETRY = Geometry(704, 352, 721.5)
 Contestant = Callable[[np.ndarray], np.ndarray]
 
 
@@ -102,7 +103,7 @@ def main() -> None:
     device = choose_device(args.device)
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
-    published = Spec("pixelbins", "tf_efficientnet_b5", steps=None)
+    published = Spec("pixelbins", "tf_efficientnet_b5", geometry=GEOMETRY, steps=None)
     network = load_checkpoint(args.checkpoint) if args.checkpoint else random_network(published, images)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -119,7 +120,14 @@ def main() -> None:
         )
         light = {}
         for name, normals in ("light", None), ("light, all heads", "angular"):
-            spec = Spec("light", "efficientnet_lite0", normals=normals, boundaries=bool(normals), steps=None)
+            spec = Spec(
+                "light",
+                "efficientnet_lite0",
+                normals=normals,
+                boundaries=bool(normals),
+                geometry=GEOMETRY,
+                steps=None,
+            )
             light[name] = product(random_network(spec, images), folder / name, args.device)
         race(light, images, args.rounds, compare=False)
 

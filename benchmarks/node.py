@@ -48,7 +48,7 @@ def measure(name: str, folder: Path, bag: Path, rig: Path, topics: list[str]) ->
         arrivals, collected = [arrival for _, arrival in replay.heard("depth")], counts(replay.data)
         scored = len(replay.heard("error"))
     print(
-        f"{name}: {len(arrivals)} depth images at {1 / np.diff(arrivals).mean():.2f} Hz and "
+        f"{name}: {len(arrivals)} depth images at {1 / np.diff(arrivals[20:]).mean():.2f} Hz (after the first 20) and "
         f"{collected['pairs']} pairs of {collected['frames']} frames; {scored} live errors; "
         f"{1000 * (after - before) / len(arrivals):.0f} ms of CPU a frame, {megabytes:.0f} MB",
     )

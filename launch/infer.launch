@@ -5,7 +5,7 @@
   <arg name="data" default="data" doc="the dataset in which to mark the frames where the model is worst"/>
   <arg name="extrapolate" default="false" doc="give depth outside the LiDAR's field too, where it is a guess"/>
   <arg name="device" default="cpu" doc="cpu, cuda or intel-gpu"/>
-  <arg name="threads" default="0" doc="on the CPU; 0 for all cores"/>
+  <arg name="threads" default="0" doc="on the CPU; 0 for all cores but one"/>
 
   <node pkg="depthrig" type="pixelbins" name="pixelbins" output="screen" required="true">
     <env name="OPENBLAS_NUM_THREADS" value="1"/>

@@ -1,9 +1,11 @@
 """The architectures, their checkpoints and their exported form."""
 
 import json
+import lzma
 import os
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,6 +25,7 @@ from depthrig.learn.network import Network
 from depthrig.learn.recipe import Recipe
 from depthrig.learn.runtime import Predictor, open_model
 from depthrig.learn.spec import Geometry, Spec
+from depthrig.learn.torch_runner import fold_norms
 from recordings import run
 
 
@@ -118,6 +121,24 @@ def test_export_keeps_a_trained_models_depth_within_a_hundredth(trained, cities)
         open_model(trained / name)(bgr)["depth"] for name in ("model.safetensors", "model.onnx")
     )
     assert np.abs(exported / exact - 1).mean() < 0.01
+
+
+def test_folding_the_norms_changes_nothing():
+    network, rgb = toy_models.network(), torch.tensor(photo(96, 64))[None]
+    before = network(rgb).depth
+    fold_norms(network)
+    assert sum(isinstance(module, torch.nn.BatchNorm2d) for module in network.modules()) == 2
+    torch.testing.assert_close(network(rgb).depth, before, rtol=1e-3, atol=0)
+
+
+def test_a_format_1_checkpoint_still_opens(tmp_path):
+    """The first version wrote it. Its weights are zero, to keep it small, but for one bias."""
+    packed = Path(__file__).with_name("format-1.safetensors.xz")
+    (tmp_path / "model.safetensors").write_bytes(lzma.decompress(packed.read_bytes()))
+    predictor = open_model(tmp_path)
+    maps = predictor(photo(96, 64))
+    assert len(maps) == 6 and predictor.spec.geometry == Geometry(96, 64, 110.0, 47.5, 30.0)
+    np.testing.assert_allclose(maps["depth"], 80 / 32 * 10.5, rtol=1e-3)  # the tenth of 32 equal bins
 
 
 class Trap:

@@ -42,7 +42,7 @@ class _Total(torch.autograd.Function):
         return whole
 
     @staticmethod
-    def backward(_: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(_: Any, gradient: Tensor) -> Tensor:
         return _Total.apply(gradient)
 
 

@@ -16,7 +16,7 @@ from depthrig.core.errors import DepthrigError
 from depthrig.core.projection import DEPTH_UNITS_PER_M
 from depthrig.formats.layout import city_slug, drive_folders
 from depthrig.formats.png import encode_png, read_depth, read_image
-from depthrig.formats.surfaces import read_boundaries, read_normals
+from depthrig.formats.surfaces import Boundaries, read_boundaries, read_normals
 from depthrig.learn import surface_metrics
 from depthrig.learn.frames import Frame, check_cities, find_frames
 from depthrig.learn.loader import in_parallel
@@ -89,7 +89,8 @@ def folder_cases(
             for key, paths in wanted.items()
             if key.parent.name and city_slug(key.parts[0]) in slugs
         }
-    offered_names, wanted_names = defaultdict(list), defaultdict(list)
+    offered_names: dict[str, list[Path]] = defaultdict(list)
+    wanted_names: dict[str, list[Path]] = defaultdict(list)
     for keys, names in (offered, offered_names), (wanted, wanted_names):
         for key in keys:
             names[key.name].append(key)
@@ -149,7 +150,7 @@ def score_case(case: Case, protocol: Protocol) -> Scores:
     if "boundary" in maps and "boundary" in case.truth:
         boundaries = read_boundaries(case.truth["boundary"])
         part = window("boundary", boundaries.edge)
-        cropped = boundaries._make(layer[part] for layer in boundaries)
+        cropped = Boundaries(*(layer[part] for layer in boundaries))
         scores.counts |= surface_metrics.boundary_counts(
             maps["boundary"][part], maps["orientation"][part], cropped
         )

@@ -13,7 +13,7 @@ from depthrig.core.errors import DepthrigError
 from depthrig.dataset import quality
 from depthrig.dataset.reader import Dataset
 from depthrig.dataset.splits import split
-from depthrig.formats.kitti import load_kitti_rig
+from depthrig.formats.kitti import load_kitti_camera
 from depthrig.formats.layout import UNSORTED, city_slug, drive_folders
 from depthrig.formats.png import read_image
 from depthrig.formats.rig import read_numbers
@@ -73,7 +73,7 @@ def _kitti(root: Path, given_raw: Path | None) -> list[Frame]:
             raise DepthrigError(
                 f"KITTI's images are in its raw data, and {raw} has no {day}; give --kitti-raw"
             )
-        return load_kitti_rig(raw / day, int(side[-1])).camera
+        return load_kitti_camera(raw / day, int(side[-1]))
 
     frames = []
     for folder in sorted(

@@ -22,7 +22,8 @@ from depthrig.learn.frames import Frame
 from depthrig.learn.runtime import rescale
 from depthrig.learn.spec import Geometry
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 Batch = dict[str, np.ndarray]
 _LAYOUTS = {
     "image": ((3,), np.uint8),
@@ -173,7 +174,7 @@ def mirrored(sample: Batch) -> Batch:
     sample = {kind: cv2.flip(pixels, 1) for kind, pixels in sample.items()}
     if "normal" in sample:
         z, y, x = cv2.split(sample["normal"])
-        sample["normal"] = cv2.merge([z, y, cv2.bitwise_not(x, x, mask=x | y | z)])
+        sample["normal"] = cv2.merge([z, y, cv2.bitwise_not(x, x, mask=cv2.max(x, cv2.max(y, z)))])
     if "boundary" in sample:
         sample["boundary"] = cv2.LUT(sample["boundary"], _MIRRORED_BOUNDARY)
     return sample

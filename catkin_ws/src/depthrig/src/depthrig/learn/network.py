@@ -58,17 +58,24 @@ class Network(nn.Module):
 
 def finish(outputs: Outputs, spec: Spec) -> dict[str, Tensor]:
     """The maps that users get, at the input's size, channels last. `Predictor` describes them."""
-    size = outputs.depth.shape[1:]
-    maps = {"depth": outputs.depth}
+    maps, small = {"depth": outputs.depth}, {}
     if outputs.normals and outputs.far is not None:
-        normal, concentration = split_normal(resize(outputs.normals[-1], size))
-        maps["normal"] = normal.permute(0, 2, 3, 1)
-        maps["far"] = resize(outputs.far.sigmoid(), size)[:, 0]
+        small |= {"normal": outputs.normals[-1], "far": outputs.far.sigmoid()}
+    if outputs.edges is not None and outputs.orientation is not None:
+        small |= {"boundary": outputs.edges[:, -1:], "orientation": outputs.orientation}
+    if not small:
+        return maps
+    # A resize costs by the pixel, hardly by the channel, so they all go at once.
+    together = resize(torch.cat(list(small.values()), dim=1), outputs.depth.shape[1:])
+    large = dict(zip(small, together.split([int(x.shape[1]) for x in small.values()], dim=1), strict=True))
+    if "normal" in large:
+        normal, concentration = split_normal(large["normal"])
+        maps |= {"normal": normal.permute(0, 2, 3, 1), "far": large["far"][:, 0]}
         if spec.normals == "angular":
             maps["uncertainty"] = expected_angle(concentration) * (180 / torch.pi)
-    if outputs.edges is not None and outputs.orientation is not None:
-        maps["boundary"] = resize(outputs.edges[:, -1:], size)[:, 0].sigmoid()
-        maps["orientation"] = resize(outputs.orientation, size).permute(0, 2, 3, 1)
+    if "boundary" in large:
+        maps["boundary"] = large["boundary"][:, 0].sigmoid()
+        maps["orientation"] = large["orientation"].permute(0, 2, 3, 1)
     return maps
 
 

@@ -52,10 +52,10 @@ class Objective:
         if "ordinal" in self.weights or outputs.centres is not None:
             positions, usable = losses.draw_labelled(mask, fractions)
             if "ordinal" in self.weights:
-                pairs = (
+                predicted, true = (
                     x.flatten(1).gather(1, positions).unflatten(1, (2, -1)) for x in (log_predicted, log_true)
                 )
-                terms["ordinal"] = self.weights["ordinal"] * losses.ordinal(*pairs, usable=usable)
+                terms["ordinal"] = self.weights["ordinal"] * losses.ordinal(predicted, true, usable)
             if outputs.centres is not None:
                 depths = truth.flatten(1).gather(1, positions)
                 terms["chamfer"] = _CHAMFER_WEIGHT * losses.chamfer(outputs.centres, depths, usable)

@@ -96,6 +96,10 @@ def open_model(path: Path, device: str = "cpu", threads: int = 0) -> "Predictor"
         raise DepthrigError(f"{path} was never trained. {HOW_TO_GET_WEIGHTS}")
     if runner.spec.simulated:
         logging.warning("%s was trained on simulated streets: its depth means nothing on real roads", path)
+    if runner.spec.geometry.focal_px is None:
+        logging.warning(
+            "%s has no focal length, so metres are right only for the camera it was trained with", path
+        )
     return Predictor(runner)
 
 

@@ -1,15 +1,27 @@
 """Running a checkpoint through PyTorch: on NVIDIA GPUs, and for validation while training."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
 
+from depthrig.learn.decoder import UpBlock
+from depthrig.learn.encoder import MobileBlock
 from depthrig.learn.network import Network, finish
 
 # cuDNN keeps its plans for each thread apart, and takes seconds to make them again.
 _THREAD = ThreadPoolExecutor(1)
+
+
+def fold_norms(network: Network) -> None:
+    for block in [module for module in network.modules() if isinstance(module, MobileBlock | UpBlock)]:
+        for (conv_name, conv), (norm_name, norm) in pairwise(list(block.named_children())):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                block.add_module(conv_name, fuse_conv_bn_eval(conv, norm))
+                block.add_module(norm_name, nn.Identity())
 
 
 class TorchRunner:
@@ -25,6 +37,7 @@ class TorchRunner:
         self._graph = None
         if replay and self._gpu:
             torch.backends.cudnn.benchmark = True
+            fold_norms(network)
             for parameter in network.parameters():
                 if parameter.ndim == 4:
                     parameter.data = parameter.data.to(torch.float16, memory_format=torch.channels_last)

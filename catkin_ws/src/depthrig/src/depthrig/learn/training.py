@@ -206,10 +206,11 @@ class Run:
         shown = self._cases(network, frames or self.split["train"])
         with torch.compiler.set_stance("force_eager"):
             summary = self._score(cases)
-            for index, case in enumerate(shown[:: math.ceil(len(shown) / _PICTURES)] if board else ()):
-                board.add_image(
-                    f"frame/{index}", np.flip(evaluation.picture(case), 2), step, dataformats="HWC"
-                )
+            if board:
+                for index, case in enumerate(shown[:: math.ceil(len(shown) / _PICTURES)]):
+                    board.add_image(
+                        f"frame/{index}", np.flip(evaluation.picture(case), 2), step, dataformats="HWC"
+                    )
         if board and summary["frames"]:
             tqdm.write(f"step {step}: validation AbsRel {summary['abs_rel']:.4f}, d1 {summary['d1']:.4f}")
             for name in METRICS:

@@ -231,7 +231,9 @@ def _infer() -> None:
     if path and not path.exists() and text_param("rig") not in ("", DEFAULT_RIG):
         raise DepthrigError(f"there is no calibration at {path}")
     rig = load_rig(path) if path and path.exists() else None
-    predictor = open_model(model, text_param("device") or "cpu", int(threads))
+    cv2.setNumThreads(1)
+    cores_to_spare = max(1, len(os.sched_getaffinity(0)) - 1)
+    predictor = open_model(model, text_param("device") or "cpu", int(threads) or cores_to_spare)
     Inference(predictor, rig, path_param("data"), extrapolate=rospy.get_param("~extrapolate", False)).spin()
 
 
