@@ -112,7 +112,7 @@ def test_stamps_that_only_look_like_the_hosts_are_fitted(lidar):
 
 
 @pytest.mark.parametrize("step_s", [-3600, -1, -0.3, -0.07, 0.07, 0.3, 1, 3600])
-@pytest.mark.parametrize("at_s", [3.013, 3.085, 3.095])
+@pytest.mark.parametrize("at_s", [3.013, 3.085, 3.095, 3.1002])
 def test_a_step_of_the_hosts_clock_never_gives_a_wrong_pair(step_s, at_s):
     clock = stepped(host, step_s, at_s)
     errors, pairings, events = run(*drive(camera=clock, arrival=clock))
@@ -167,11 +167,14 @@ def test_a_late_lidar_is_not_a_jump(lidar, delay):
 
 
 @pytest.mark.parametrize("step_s", [-5, -0.3, 0.3, 5])
-@pytest.mark.parametrize("stepping", ["camera", "arrival"])
+@pytest.mark.parametrize("stepping", ["camera", "arrival", "lidar", "camera arrival"])
 @pytest.mark.parametrize("lidar", [boot, host])
-def test_the_cameras_clock_may_part_from_the_hosts(lidar, stepping, step_s):
-    errors, _, _ = run(*drive(lidar=lidar, **{stepping: stepped(host, step_s)}))
-    assert len(errors) >= 56 and errors.max() < 0.004
+@pytest.mark.parametrize("phase_s", [0.05, 0.09])
+def test_any_clock_may_part_from_the_others(lidar, stepping, step_s, phase_s):
+    clocks = {"lidar": lidar, "camera": host, "arrival": host}
+    clocks |= {name: stepped(clocks[name], step_s) for name in stepping.split()}
+    errors, _, _ = run(*drive(phase_s=phase_s, **clocks))
+    assert len(errors) >= 55 and errors.max() < 0.004
 
 
 def test_clouds_with_no_stamp_go_by_their_arrival():

@@ -94,7 +94,6 @@ class ClockTracker:
     def __init__(self, witness: "ClockTracker | None" = None) -> None:
         self.fit: ClockFit | None = None
         self.recent: deque[Observation] = deque(maxlen=64)
-        self.jumps: deque[Observation] = deque(maxlen=8)  # the first of each later stretch
         self._witness = witness
         self._steps: deque[int] = deque(maxlen=9)
         self._young: list[Observation] = []
@@ -155,8 +154,6 @@ class ClockTracker:
 
     def _restart(self, observations: list[Observation]) -> None:
         self._release_young()
-        if self.fit is not None:
-            self.jumps.append(observations[0])
         self.fit = ClockFit(observations[0].sensor_ns, observations[0].arrival_ns)
         self._young = observations[:1]
         self._accept(observations[1:])

@@ -4,20 +4,25 @@ from pathlib import Path
 
 import numpy as np
 
-from depthrig.core.camera import Rig
+from depthrig.core.camera import Camera, Rig
 from depthrig.core.errors import DepthrigError
 from depthrig.core.transforms import rigid
 from depthrig.formats.files import read_text
 from depthrig.formats.rig import make_camera, make_rig
 
 
+def load_kitti_camera(folder: Path, camera: int = 2) -> Camera:
+    """A rectified camera, from the folder that holds calib_cam_to_cam.txt."""
+    path = folder / "calib_cam_to_cam.txt"
+    width, height = _entry(path, f"S_rect_0{camera}", 2)
+    return make_camera(width, height, _entry(path, f"P_rect_0{camera}", 3, 4)[:, :3], [], "", path)
+
+
 def load_kitti_rig(folder: Path, camera: int = 2) -> Rig:
     """The rig of a rectified camera and the Velodyne, from the folder of a day's calib_*.txt."""
     cameras, lidar = folder / "calib_cam_to_cam.txt", folder / "calib_velo_to_cam.txt"
     projection = _entry(cameras, f"P_rect_0{camera}", 3, 4)
-    matrix = projection[:, :3]
-    size = _entry(cameras, f"S_rect_0{camera}", 2)
-    lens = make_camera(size[0], size[1], matrix, [], "", cameras)
+    lens, matrix = load_kitti_camera(folder, camera), projection[:, :3]
     camera_from_first = rigid(_entry(cameras, "R_rect_00", 3, 3), np.linalg.solve(matrix, projection[:, 3]))
     return make_rig(lens, camera_from_first @ rigid(_entry(lidar, "R", 3, 3), _entry(lidar, "T", 3)), lidar)
 

@@ -13,8 +13,8 @@ from depthrig.formats import messages
 from depthrig.formats.clouds import parse_cloud
 from depthrig.formats.images import parse_image
 from depthrig.formats.messages import Message
-from depthrig.pipeline.camera_clock import CameraClock
 from depthrig.pipeline.events import Break, Frame, Unpaired
+from depthrig.pipeline.sensor_clock import SensorClock
 
 SCAN_NS = 100 * MILLISECOND_NS  # assumed until the first scans show the period
 SILENCE_NS = SECOND_NS
@@ -52,7 +52,7 @@ class OneClock:
         self.state: dict[str, Any] = {}  # how each sensor's stamps are being treated
         self._camera = ClockTracker()
         self._lidar = ClockTracker(witness=self._camera)
-        self._camera_clock = CameraClock(self._lidar)
+        self._camera_clock, self._lidar_clock = SensorClock(self._lidar), SensorClock(self._camera)
         self._held: deque[_Cloud | _Image | Imu] = deque()
         self._held_count = 0
         self._waiting: list[_Cloud] | None = []  # the first clouds, until they have shown the period
@@ -62,7 +62,6 @@ class OneClock:
         self._reference: tuple[int, int] | None = None
         self._fix: tuple[Fix | None, int] = None, 0
         self._shared: deque[ClockFit] = deque(maxlen=HOLD_LIMIT)
-        self._as_stamped = False
         self._lidar_fit: ClockFit | None = None
         self._offset_ns = self._end_ns = 0
         self._early_imu: deque[Imu] = deque(maxlen=200)
@@ -167,21 +166,29 @@ class OneClock:
             else:
                 yield from self._timed_scan(item, item.seen, item.seen.fit)
 
+    def _later(self, fit: ClockFit) -> list[Observation]:
+        held = (item.seen for item in self._held if not isinstance(item, Imu))
+        return [seen for seen in held if seen and seen.fit is fit]
+
     def _timed_frame(self, frame: Frame, seen: Observation, fit: ClockFit) -> Frame | Unpaired:
-        later = [item.seen for item in self._held if isinstance(item, _Image) and item.seen.fit is fit]
-        offset_ns = self._camera_clock.offset_ns(seen, fit, later, shared=fit in self._shared)
-        if offset_ns is None:
+        later, shared = self._later(fit), fit in self._shared
+        if self._camera_clock.overtaken(seen, later):
             return Unpaired(frame, "clock_jump")
+        plausible = shared or -JUMP_NS < fit.offset_ns(seen.sensor_ns) < SECOND_NS
+        offset_ns = self._camera_clock.offset_ns(seen, fit, later, plausible=plausible, shared=shared)
         self.state["camera"] = "fitted" if offset_ns else "as stamped"
         time_ns = frame.time_ns + offset_ns - self._camera_offset_ns
         return replace(frame, time_ns=time_ns, jump_ns=self._camera_clock.jump_ns)
 
     def _timed_scan(self, cloud: _Cloud, seen: Observation, fit: ClockFit) -> Iterator[Timed]:
-        offset_ns = fit.offset_ns(seen.sensor_ns)
-        # Stamps once trusted stay so, however late they come, unless the driver's own times say otherwise.
-        if fit is not self._lidar_fit or cloud.precise or not self._as_stamped:
-            self._as_stamped = self._trusts_stamps(cloud, offset_ns, shared=fit in self._shared)
-        offset_ns = 0 if self._as_stamped else offset_ns
+        offset_ns, shared = fit.offset_ns(seen.sensor_ns), fit in self._shared
+        if cloud.precise:  # its latency is known to be nearly nothing
+            offset_ns = 0 if abs(offset_ns) < 5 * MILLISECOND_NS else offset_ns
+        else:
+            plausible = self._plausible(cloud, offset_ns, shared=shared)
+            offset_ns = self._lidar_clock.offset_ns(
+                seen, fit, self._later(fit), plausible=plausible, shared=shared
+            )
         self.state["per_point_time"] = cloud.scan.offset_ns is not None
         self.state["lidar"] = "fitted" if offset_ns else "as stamped"
         self.state["lidar_drift_ppm"] = round(-fit.drift * 1e6, 1) if offset_ns else None
@@ -197,9 +204,7 @@ class OneClock:
         yield from self._imu_samples()
         yield replace(cloud.scan, stamp_ns=cloud.scan.stamp_ns + offset_ns)
 
-    def _trusts_stamps(self, cloud: _Cloud, least_delay_ns: int, *, shared: bool) -> bool:
-        if cloud.precise:
-            return abs(least_delay_ns) < 5 * MILLISECOND_NS
+    def _plausible(self, cloud: _Cloud, least_delay_ns: int, *, shared: bool) -> bool:
         if cloud.arrival_ns == cloud.scan.stamp_ns:  # a converted recording, with no true arrivals
             return True
         # The report's driver stamps a Livox cloud as it sends it, so its points would lie in the future.

@@ -28,6 +28,7 @@ class Windower:
         self._scans: deque[tuple[int, int, Scan]] = deque()
         self._waiting: deque[_Waiting] = deque()
         self._last_frame_ns = self._doubt_until_ns = 0
+        self._stale = range(0)  # after a step back: times of frames that were stamped before it
 
     def add_frame(self, frame: Frame) -> Iterator[Pairing | Unpaired]:
         jumped = (
@@ -36,6 +37,10 @@ class Windower:
             or any(waiting.after_jump and not waiting.confirmed for waiting in self._waiting)
         )
         self._last_frame_ns = frame.time_ns
+        if not jumped and frame.time_ns in self._stale:
+            yield Unpaired(frame, "clock_jump")
+            return
+        self._stale = range(0)
         self._waiting.append(_Waiting(frame, jumped))
         if len(self._waiting) > WAIT_LIMIT:
             yield self._give_up()
@@ -57,15 +62,20 @@ class Windower:
 
     def add_break(self, jump: Break) -> Iterator[Pairing | Unpaired]:
         """End the segment. Frames that it does not cover wait for the next."""
+        back = jump.jump_ns < -HALF_WINDOW_NS
         while self._waiting:
             waiting = self._waiting[0]
             outcome = self._pair(waiting.frame)
-            if not waiting.confirmed and (waiting.after_jump or isinstance(outcome, Unpaired)):
+            if not waiting.confirmed and (waiting.after_jump or (isinstance(outcome, Unpaired) and not back)):
                 break
             yield Unpaired(waiting.frame, "clock_jump") if jump.slight and not waiting.confirmed else outcome
             self._waiting.popleft()
         self._scans.clear()
         self.segment += 1
+        self._stale = range(
+            jump.time_ns + 4 * HALF_WINDOW_NS, jump.time_ns - jump.jump_ns + 4 * HALF_WINDOW_NS
+        )
+        self._stale = self._stale if back and not self._waiting else range(0)
         self._doubt_until_ns = jump.time_ns + 4 * HALF_WINDOW_NS if jump.slight else 0
 
     def flush(self) -> Iterator[Pairing | Unpaired]:

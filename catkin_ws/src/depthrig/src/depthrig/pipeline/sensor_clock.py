@@ -1,0 +1,67 @@
+"""Whether to believe one sensor's stamps, or its fitted clock.
+
+Arrival times cannot tell a sensor's latency from its clock's offset, so stamps are left alone if they
+can be. If its clock then parts from the other sensor's, it is fitted, less the latency that it had.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+
+from depthrig.core.clock import JUMP_NS, ClockFit, ClockTracker, Observation
+from depthrig.core.scan import SECOND_NS
+
+
+class SensorClock:
+    def __init__(self, other: ClockTracker) -> None:
+        self.jump_ns = 0  # by how much the last observation's lag jumped, if a clock was the cause
+        self._other = other
+        self._fit: ClockFit | None = None
+        self._fitted = True
+        self._latency_ns: int | None = None  # unknown until its stamps have been believed
+        self._lags: deque[int] = deque(maxlen=20)
+
+    def overtaken(self, seen: Observation, later: Sequence[Observation]) -> bool:
+        """Whether a message was stamped before the host's clock stepped back, and arrived after."""
+        others = [min(self._lags, default=seen.lag_ns), *(other.lag_ns for other in later)]
+        return seen.fit is not self._fit and seen.lag_ns < min(others) - JUMP_NS
+
+    def offset_ns(
+        self, seen: Observation, fit: ClockFit, later: Sequence[Observation], *, plausible: bool, shared: bool
+    ) -> int:
+        """What to add to an observation's stamp. `later` are the next ones of the same fit.
+
+        `plausible`: its stamps could be the host's. `shared`: the other sensor's show the same date.
+        """
+        self.jump_ns = 0
+        if fit is not self._fit:
+            if self._lags:
+                self._restart(seen, min(other.lag_ns for other in later or [seen]), shared=shared)
+            self._fit = fit
+            self._lags.clear()
+        self._lags.append(seen.lag_ns)
+        if self._latency_ns is None and plausible:
+            self._fitted, self._latency_ns = False, fit.offset_ns(seen.sensor_ns)
+        return fit.offset_ns(seen.sensor_ns) - (self._latency_ns or 0) if self._fitted else 0
+
+    def _restart(self, first: Observation, level_ns: int, *, shared: bool) -> None:
+        step_ns = level_ns - min(self._lags)
+        own_ns = first.arrival_skip_ns - first.stamp_skip_ns
+        margin_ns = abs(own_ns) / 2
+        near = [
+            other for other in self._other.recent if abs(other.arrival_ns - first.arrival_ns) < SECOND_NS / 2
+        ]
+        changes = [other.arrival_skip_ns - other.stamp_skip_ns for other in near]
+        # The other sensor's lag changed alike, and for good: not in one message that a step overtook.
+        together = (
+            any(abs(change - own_ns) < margin_ns for change in changes) and abs(sum(changes)) > margin_ns
+        )
+        host_stepped = any(abs(other.arrival_skip_ns - own_ns) < margin_ns for other in near)
+        stamps_jumped = abs(first.arrival_skip_ns) < margin_ns < abs(first.stamp_skip_ns)
+        if abs(step_ns) > JUMP_NS and (together or host_stepped or stamps_jumped or abs(own_ns) > SECOND_NS):
+            self.jump_ns = step_ns
+        if self._latency_ns is None:
+            return
+        if self.jump_ns and not (shared and together and not self._fitted):
+            self._fitted = abs(level_ns - self._latency_ns) > JUMP_NS
+        else:
+            self._latency_ns += step_ns
