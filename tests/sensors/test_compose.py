@@ -19,7 +19,7 @@ def test_a_drive_that_starts_by_itself_is_unsorted_until_a_city_is_typed(tmp_pat
         wait_for(lambda: len([*data.glob(f"{city}/*_depth.png")]) > more_than, f"pairs in {city}", 120)
         return [*data.glob(f"{city}/*_depth.png")]
 
-    with Compose(tmp_path, COMPOSE_FILE=files, ROS_PORT=free_port(), PAGE_PORT="off") as compose:
+    with Compose(tmp_path, "depthrig-car", COMPOSE_FILE=files, ROS_PORT=free_port(), PAGE_PORT=0) as compose:
         compose("up", "--detach", "--build", CITY="Los Gatos")
         assert pairs_in("los-gatos")[0].stat().st_uid == OWNER
         container = compose("ps", "--quiet", "collect").strip()
