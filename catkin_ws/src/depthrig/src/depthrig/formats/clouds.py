@@ -88,7 +88,7 @@ def standard_cloud(message: Message, *, cdr: bool = False) -> Message:
         start = 16 + name_length
         start += -(start - 4) % 8 if cdr else 0
         timebase, count = struct.unpack_from("<Q8xI", data, start)
-        records = np.ndarray(count, CUSTOM_POINT, data, start + 20, (20 if cdr else 19,))
+        records: np.ndarray = np.ndarray(count, CUSTOM_POINT, data, start + 20, (20 if cdr else 19,))
         cloud = cloud_bytes(timebase or seconds * SECOND_NS + nanos, records, frame_id)
     except (struct.error, ValueError, TypeError):
         raise MessageError(f"a {message.type} message is damaged") from None

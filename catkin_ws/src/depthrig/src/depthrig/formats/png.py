@@ -79,7 +79,7 @@ def _decode_own(data: bytes | memoryview, flags: int) -> np.ndarray | None:
     inflater = isal_zlib.decompressobj()
     try:
         filtered = np.frombuffer(inflater.decompress(deflated, size + 1), np.uint8)
-    except isal_zlib.error:
+    except isal_zlib.error:  # type: ignore[misc]  # its stub does not say that it is an exception
         return None
     known = {_NO_FILTER, _UP_FILTER, _AVERAGE_FILTER} if row_bytes == width else {_NO_FILTER, _UP_FILTER}
     if (

@@ -172,7 +172,9 @@ class _PlainLoader(yaml.SafeLoader):
         return mapping
 
 
-_PlainLoader.add_constructor("tag:yaml.org,2002:opencv-matrix", _PlainLoader.construct_yaml_map)
+_PlainLoader.add_constructor(
+    "tag:yaml.org,2002:opencv-matrix", lambda loader, node: loader.construct_mapping(node, deep=True)
+)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
