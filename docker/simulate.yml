@@ -5,9 +5,22 @@ name: depthrig-simulated
 
 services:
   collect:
-    environment:
+    environment: &simulated
       SIMULATE: "true"
       ROS_HOME: /tmp/ros # keeps the rendered street across restarts
       ROS_MASTER_URI: http://127.0.0.1:${ROS_PORT:-11312}
-    volumes:
+    volumes: &data
       - ${SIMULATED_DATA:-./demo/data}:/opt/depthrig/data${DATA_PROPAGATION:+:$DATA_PROPAGATION}
+
+  infer:
+    command:
+      - roslaunch
+      - --wait
+      - --skip-log-check
+      - depthrig
+      - infer.launch
+      - model:=model
+      - rig:=launch/simulated_rig.yaml
+      - threads:=${MODEL_THREADS:-0}
+    environment: *simulated
+    volumes: *data

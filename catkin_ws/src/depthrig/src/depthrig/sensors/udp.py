@@ -84,7 +84,7 @@ class BatchReceiver:
         datagrams = Datagrams(
             self._data[rows].copy(),
             self._messages["size"][rows].astype(np.int64),
-            np.add(self._stamps["s"][rows] * SECOND_NS, self._stamps["ns"][rows]),
+            self._stamps[rows]["s"].astype(np.int64) * SECOND_NS + self._stamps[rows]["ns"].astype(np.int64),
             self._names["address"][rows].astype(np.int64),
         )
         return datagrams, count == _BATCH
