@@ -47,8 +47,9 @@ def measure(name: str, folder: Path, bag: Path, rig: Path, topics: list[str]) ->
         ros.stop(replay.collector)
         arrivals, collected = [arrival for _, arrival in replay.heard("depth")], counts(replay.data)
         scored = len(replay.heard("error"))
+    rate = 1 / np.diff(arrivals[20:]).mean()
     print(
-        f"{name}: {len(arrivals)} depth images at {1 / np.diff(arrivals[20:]).mean():.2f} Hz (after the first 20) and "
+        f"{name}: {len(arrivals)} depth images, at {rate:.2f} Hz after the first 20, and "
         f"{collected['pairs']} pairs of {collected['frames']} frames; {scored} live errors; "
         f"{1000 * (after - before) / len(arrivals):.0f} ms of CPU a frame, {megabytes:.0f} MB",
     )

@@ -1,7 +1,7 @@
 """Depth metrics under a named protocol. They are worked out for each image and then averaged."""
 
+import math
 from dataclasses import dataclass
-from functools import cache
 from itertools import pairwise
 
 import numba
@@ -13,7 +13,11 @@ from depthrig.learn.spec import MAX_DEPTH_M, MIN_DEPTH_M
 METRICS = ("abs_rel", "sq_rel", "rmse", "rmse_log", "log10", "d1", "d2", "d3", "si_rmse", "sdr")
 RANGE_EDGES_M = (0, 10, 20, 40, 80)
 RANGES = tuple(f"{near}-{far} m" for near, far in pairwise(RANGE_EDGES_M))
-SDR_PAIRS, SDR_TOLERANCE = 40_000, 0.1
+SDR_PAIRS, SDR_TOLERANCE = 20_000, 0.1
+_PAIR_FRACTIONS = np.random.default_rng(0).random((SDR_PAIRS, 2))
+_RANGE_OF_LABEL = np.repeat(
+    np.arange(len(RANGES), dtype=np.uint8), np.diff(RANGE_EDGES_M) * DEPTH_UNITS_PER_M
+)
 
 
 @dataclass(frozen=True)
@@ -45,55 +49,64 @@ def depth_scores(
     it counts as an error.
     """
     window = protocol.window(stored.shape)
-    labelled = (stored[window] > 0) & (stored[window] < MAX_DEPTH_M * DEPTH_UNITS_PER_M)
-    truth = stored[window][labelled] / DEPTH_UNITS_PER_M
-    predicted = np.fmin(np.fmax(predicted_m[window][labelled], MIN_DEPTH_M, dtype=float), MAX_DEPTH_M)
-    errors = np.log(predicted / truth)
+    depths, starts = _by_range(
+        np.ascontiguousarray(predicted_m[window]), np.ascontiguousarray(stored[window]), _RANGE_OF_LABEL
+    )
+    errors = np.log(depths[:, 0] / depths[:, 1])
     scores = np.full((1 + len(RANGES), len(METRICS)), np.nan)
-    for row, (near, far) in enumerate([(0, MAX_DEPTH_M), *pairwise(RANGE_EDGES_M)]):
-        _score(scores[row], predicted, truth, errors, float(near), float(far), _pair_fractions())
+    parts = [slice(*ends) for ends in pairwise(starts)]
+    sums = [_sums(depths[part], errors[part]) for part in parts]
+    for row, part, total in zip(scores, [slice(None), *parts], [np.sum(sums, axis=0), *sums], strict=True):
+        if count := len(errors[part]):
+            *means, bias = total / count
+            row[:8] = means
+            row[2:5] = math.sqrt(means[2]), math.sqrt(means[3]), means[4] / math.log(10)
+            row[8:] = math.sqrt(max(0, means[3] - bias**2)), _disagreement(depths[part], _PAIR_FRACTIONS)
     return scores
 
 
-@cache
-def _pair_fractions() -> np.ndarray:
-    return np.random.default_rng(0).random((SDR_PAIRS, 2))
+@numba.njit(cache=True, nogil=True)
+def _by_range(
+    predicted: np.ndarray, stored: np.ndarray, range_of: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """(N, 2) predicted and true depths at the labels, range by range, and where each range starts."""
+    found = np.empty(stored.size + 1, np.int32)
+    count, columns = 0, stored.shape[1]
+    for y in range(len(stored)):
+        for x in range(columns):
+            found[count] = y * columns + x
+            count += 0 < stored[y, x] < len(range_of)
+    found = found[:count]
+    labels, guesses = stored.ravel()[found], predicted.ravel()[found]
+    starts = np.zeros(len(RANGE_EDGES_M), np.int64)
+    for label in labels:
+        starts[range_of[label] + 1] += 1
+    starts = starts.cumsum()
+    depths, free = np.empty((count, 2)), starts.copy()
+    for i in range(count):
+        which, guess = range_of[labels[i]], float(guesses[i])
+        depths[free[which], 0] = min(guess, MAX_DEPTH_M) if guess > MIN_DEPTH_M else MIN_DEPTH_M
+        depths[free[which], 1] = labels[i] / DEPTH_UNITS_PER_M
+        free[which] += 1
+    return depths, starts
 
 
 @numba.njit(cache=True, nogil=True)
-def _score(
-    out: np.ndarray,
-    predicted: np.ndarray,
-    truth: np.ndarray,
-    errors: np.ndarray,
-    near: float,
-    far: float,
-    fractions: np.ndarray,
-) -> None:
-    depths = np.empty((len(truth), 2))
-    count, sums = 0, np.zeros(9)
-    for i in range(len(truth)):
-        p, y, e = predicted[i], truth[i], errors[i]
-        if near <= y < far:
-            depths[count, 0], depths[count, 1] = p, y
-            count += 1
-            high, low, relative = max(p, y), min(p, y), abs(p - y) / y
-            sums[0] += relative
-            sums[1] += relative * abs(p - y)
-            sums[2] += (p - y) ** 2
-            sums[3] += e * e
-            sums[4] += abs(e)
-            sums[5] += high < 1.25 * low
-            sums[6] += high < 1.25**2 * low
-            sums[7] += high < 1.25**3 * low
-            sums[8] += e
-    if count == 0:
-        return
-    means = sums / count
-    out[:8] = means[:8]
-    out[2], out[3], out[4] = np.sqrt(means[2]), np.sqrt(means[3]), means[4] / np.log(10)
-    out[8] = np.sqrt(max(0.0, means[3] - means[8] ** 2))
-    out[9] = _disagreement(depths[:count], fractions)
+def _sums(depths: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    sums = np.zeros(9)
+    for i in range(len(errors)):
+        p, y, e = depths[i, 0], depths[i, 1], errors[i]
+        high, low, relative = max(p, y), min(p, y), abs(p - y) / y
+        sums[0] += relative
+        sums[1] += relative * abs(p - y)
+        sums[2] += (p - y) ** 2
+        sums[3] += e * e
+        sums[4] += abs(e)
+        sums[5] += high < 1.25 * low
+        sums[6] += high < 1.25**2 * low
+        sums[7] += high < 1.25**3 * low
+        sums[8] += e
+    return sums
 
 
 @numba.njit(cache=True, nogil=True)

@@ -58,7 +58,8 @@ class Network(nn.Module):
 
 def finish(outputs: Outputs, spec: Spec) -> dict[str, Tensor]:
     """The maps that users get, at the input's size, channels last. `Predictor` describes them."""
-    maps, small = {"depth": outputs.depth}, {}
+    maps = {"depth": outputs.depth}
+    small: dict[str, Tensor] = {}
     if outputs.normals and outputs.far is not None:
         small |= {"normal": outputs.normals[-1], "far": outputs.far.sigmoid()}
     if outputs.edges is not None and outputs.orientation is not None:
