@@ -84,12 +84,12 @@ class SimulatedDrive:
         return max(missing - counted, 0)
 
     def flows_again(self, ready):
-        """Wait for a second of unbroken pairs after `ready`, and return how long after it they began."""
+        """How long after `ready` the first five pairs in a row began. Returns once a second has followed."""
 
         def start_of_run():
             times = [t for t in self.pair_times() if t > ready]
-            starts = [*times[:1], *(b for a, b in itertools.pairwise(times) if b - a > 0.15)]
-            return times and times[-1] - starts[-1] > 1 and starts[-1]
+            runs = (first for first, fifth in zip(times, times[4:], strict=False) if fifth - first < 0.45)
+            return next((first for first in runs if times[-1] - first > 1), None)
 
         return wait_for(start_of_run, "pairs") - ready
 
