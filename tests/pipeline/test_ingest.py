@@ -117,6 +117,9 @@ def test_running_again_changes_nothing(ingested, tmp_path, capsys):
     assert "depthrig label" in capsys.readouterr().err
     assert len(open_drives(tmp_path / "data")) == 1
     assert files(tmp_path / "data" / "los-gatos") == files(data / "los-gatos")
+    assert run("move", tmp_path / "data", "--from", "los gatos", "--city", "Campbell") == 0
+    assert run(*again, "--city", "los gatos") == run(*again, "--city", "campbell") == 0
+    assert len(open_drives(tmp_path / "data")) == 1
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])

@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> None:
         sorter = CitySorter(limits, city) if limits else None
         with tqdm(total=source.count, unit="frame", desc=source.name, leave=False, disable=None) as bar:
             drive = ingest(source, args.out, city, rig, args.geometry, bar.update, sorter)
-        where = args.out if sorter else args.out / city
+        where = args.out if sorter else args.out / drive.info["city"]
         print(f"{summary(drive.info['counts'])} in {where} (drive {drive.id})")
         if drive.info.get("clock", {}).get("per_point_time") is False:
             print("  its clouds have no per-point time, so motion within a sweep is not corrected")

@@ -71,15 +71,14 @@ def ingest(
     rig = rig or source.rig
     fingerprint, start_ns = source.identify()
     close_interrupted(root)
-    known = (Drive(folder) for folder in drive_folders(root))
-    drive = next(
-        (d for d in known if (d.info.get("fingerprint"), d.info["city"]) == (fingerprint, city)), None
-    )
+    known = (d for d in map(Drive, drive_folders(root)) if d.info.get("fingerprint") == fingerprint)
+    # It may have been moved to another city since.
+    drive = next((d for d in known if city in (d.info["city"], d.info.get("ingested_as"))), None)
     logged = 0
     if drive is None:
         drive = Drive.create(
             root, drive_name(start_ns), city=city, geometry=geometry, simulated=source.simulated,
-            source=source.name, fingerprint=fingerprint,
+            source=source.name, fingerprint=fingerprint, ingested_as=city,
         )  # fmt: skip
     else:
         _require_same(drive, rig, geometry)
