@@ -1,6 +1,7 @@
 import hashlib
 import io
 import json
+import shutil
 import subprocess
 import tarfile
 from pathlib import Path
@@ -134,16 +135,39 @@ def test_merging_again_changes_nothing_and_a_later_pack_adds_only_what_is_new(da
     run("withdraw", data, names[9])
     run("pack", data, "--out", tar, *QUICK, "--force")
     assert ": 1 pairs added" in run("merge", tar, theirs)
+    assert "1 pairs restored" in run("withdraw", theirs, names[0], "--undo")
     assert sorted(Dataset(theirs, keep_poor=True).names) == np.delete(names, 9).tolist()
     run("check", theirs)
     assert "contributed by others" in run("pack", theirs, "--out", tmp_path / "d.tar", *QUICK, status=1)
+
+
+def test_an_older_tar_does_not_bring_a_withdrawn_frame_back(data, tar, run, tmp_path):
+    names, theirs = Dataset(data).names, tmp_path / "theirs"
+    run("withdraw", data, names[3])
+    run("pack", data, "--out", tmp_path / "later.tar", *QUICK)
+    run("merge", tmp_path / "later.tar", theirs)
+    assert "1 pairs are now withdrawn" in run("merge", tar, theirs)
+    assert names[3] not in Dataset(theirs, keep_poor=True).names
+    run("check", theirs)
+
+
+def test_a_drive_withdrawn_whole_is_withdrawn_where_it_was_merged(data, originals, tar, run, tmp_path):
+    names, theirs = Dataset(data, keep_poor=True).names, tmp_path / "theirs"
+    run("merge", tar, theirs)
+    run("withdraw", data, f"{names[0]}..{names[-1]}")
+    run("move", data, "--city", "albany")
+    shutil.copytree(originals[1] / "berkeley", data / "berkeley")
+    shutil.copytree(next(originals[1].glob("drives/*")), data / "drives" / "other")
+    run("pack", data, "--out", tar, *QUICK, "--force")
+    run("merge", tar, theirs)
+    assert len(Dataset(theirs)) == len(Dataset(originals[1]))
 
 
 def test_one_flipped_bit_is_caught_and_named(tar, run, contents, tmp_path):
     whole = tar.read_bytes()
     with tarfile.open(tar) as opened:
         listed = opened.getmembers()
-    for member in listed[0], listed[9], *listed[-5:-1]:
+    for member in listed[0], listed[9], *listed[-6:-1]:
         damaged = bytearray(whole)
         damaged[member.offset_data + member.size // 2] ^= 1
         tar.write_bytes(damaged)
@@ -184,6 +208,7 @@ def test_oversized_unlisted_and_misdescribed_contents_are_refused(tar, run, cont
         "in no drive's index": {"berkeley/1.png": b""},
         "does not match its checksum": {next(iter(files)): b""},
         "is format 2": {info: json.dumps(json.loads(files[info]) | {"format_version": 2}).encode()},
+        "withdrawn.json is damaged": {"drives/withdrawn.json": b"[1]"},
         "not written by": {info: json.dumps(json.loads(files[info]) | {"contribution": 1}).encode()},
     }
     for cause, change in cases.items():

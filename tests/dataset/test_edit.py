@@ -58,3 +58,33 @@ def test_withdrawing_keeps_the_files_and_can_be_undone(data, run, contents):
     assert Dataset(data, keep_poor=True).names.tolist() == [*names[2:4], *names[7:]]
     run("withdraw", data, f"0..{names[-1]}", "--undo")
     assert contents(data) == before
+
+
+def test_withdrawing_a_file_spares_its_namesake_but_not_its_copy(data, originals, run):
+    name = Dataset(data).names[3]
+    for city, original in zip(("copy", "namesake"), originals, strict=True):
+        other = shutil.copytree(original, data.with_name(city))
+        run("move", other, "--city", city)
+        (other / city).rename(data / city)
+        next(other.glob("drives/*")).rename(data / "drives" / city)
+    assert "2 pairs withdrawn" in run("withdraw", data, data / "berkeley" / f"{name}.png")
+    pairs = Dataset(data, keep_poor=True)
+    assert pairs.cities[pairs.names == name].tolist() == ["namesake"]
+    run("withdraw", data, f"copy/{name}", "--undo")
+    assert (Dataset(data, keep_poor=True).names == name).sum() == 3
+
+
+def test_a_withdrawn_pair_may_be_deleted(data, run, tmp_path):
+    (image := Dataset(data).paths(3)["image"]).unlink()
+    assert f"{image} is missing" in run("check", data, status=1)
+    assert "withdraw the frame" in run("export", data, "--format", "kitti", "--out", tmp_path / "k", status=1)
+    run("withdraw", data, image)
+    run("move", data, "--city", "albany")
+    run("check", data)
+
+
+def test_a_move_to_a_place_that_cannot_take_the_pairs_changes_nothing(data, run, contents):
+    (data / "notes").touch()
+    before = contents(data)
+    assert "is a file" in run("move", data, "--city", "notes", status=1)
+    assert contents(data) == before

@@ -54,6 +54,7 @@ def test_the_review_sheet_shows_every_frame_and_writes_the_withdrawal(data, run,
     run("pack", data, "--out", tmp_path / "my #1.tar", "--simulated", "--no-blur")
     with open_page((tmp_path / "my #1.review.html").as_uri(), PHONE) as page:
         assert page.locator("img").count() == 10
+        page.locator("img").nth(4).click()
         page.get_by_role("link", name="2").click()
         expect(page.locator("img")).to_have_count(len(names) - 10)
         page.wait_for_load_state()
@@ -61,4 +62,4 @@ def test_the_review_sheet_shows_every_frame_and_writes_the_withdrawal(data, run,
         command = shlex.split(page.inner_text("#command"))
         assert fits(page)
     run(*command[1:])
-    assert set(names) - set(Dataset(data).names) == {names[11]}
+    assert set(names) - set(Dataset(data).names) == {names[4], names[11]}

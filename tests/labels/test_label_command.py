@@ -137,7 +137,8 @@ def test_it_keeps_cities_marks_and_surfaces_mends_files_and_repeats_exactly(driv
 def test_a_drive_with_no_log_is_left_alone(drive, capsys):
     shutil.rmtree(drive.log_folder)
     before = contents(drive.root)
-    assert label(drive, "--geometry", "full") == 0
+    assert label(drive) == 0
+    assert label(drive, "--geometry", "full") == 1
     assert contents(drive.root) == before
     assert "no raw log" in capsys.readouterr().out
 

@@ -41,7 +41,10 @@ def run(args: argparse.Namespace) -> int:
     with cluster_workers(args.scheduler) if args.scheduler else local_workers(args.jobs) as workers:
         for drive in drives:
             if not log_files(drive.log_folder):
-                print(f"{drive.id}: left as it is, since it has no raw log")
+                refused = bool(given and args.drive) or args.geometry not in (None, drive.info["geometry"])
+                cost = ", so its rig and geometry cannot change" if refused else ""
+                print(f"{drive.id}: left as it is, since it has no raw log{cost}")
+                failed |= refused
                 continue
             rig = given if args.drive or drive.rig is None else None
             if given and not rig:

@@ -23,4 +23,4 @@ def run(args: argparse.Namespace) -> None:
     if merged.renamed:
         print(f"{merged.renamed:,} names were taken, so those pairs have the next free nanosecond")
     if merged.withdrawn:
-        print(f"{merged.withdrawn:,} earlier pairs are now withdrawn, as their contributor asks")
+        print(f"{merged.withdrawn:,} pairs are now withdrawn, as their contributor asks")

@@ -200,9 +200,10 @@ def _read_pairs(drive: Drive, decode: bool, rows: list[Row]) -> tuple[int, list[
                     content = file.read(min(os.fstat(file.fileno()).st_size, IMAGE_LIMIT_BYTES))
             except OSError as error:
                 missing = isinstance(error, FileNotFoundError)
-                problems.append(
-                    f"{path} is missing" if missing else f"{path} cannot be read: {error.strerror}"
-                )
+                if not missing:
+                    problems.append(f"{path} cannot be read: {error.strerror}")
+                elif not row.withdrawn:
+                    problems.append(f"{path} is missing")
                 continue
             total += len(content)
             if fault := _fault(content, crc, (*size, *PIXELS[kind]), decode):

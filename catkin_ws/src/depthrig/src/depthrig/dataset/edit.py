@@ -1,19 +1,26 @@
 """Changes to a finished drive: which city its pairs are in, and which are withdrawn."""
 
+import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from depthrig.core.errors import DepthrigError
 from depthrig.core.scan import Fix
 from depthrig.dataset.cities import CityTracker, Limit
-from depthrig.dataset.drive import Drive, dataset_lock, open_drives
-from depthrig.dataset.index import PAIR, Row, read_table
+from depthrig.dataset.drive import Drive, dataset_lock
+from depthrig.dataset.frames import Frames
+from depthrig.dataset.index import PAIR, Row
+from depthrig.dataset.quality import image_numbers
 from depthrig.dataset.writer import STAGING, free_name, recover, staged_path
 from depthrig.formats.files import sync
-from depthrig.formats.layout import UNSORTED
+from depthrig.formats.layout import DRIVES, UNSORTED
 
 
 def move(drive: Drive, target: str | list[Limit], source: str | None = None) -> Counter[str]:
@@ -36,7 +43,7 @@ def move(drive: Drive, target: str | list[Limit], source: str | None = None) -> 
         ]
         for old, _ in changes:
             for kind in old.checksums():
-                if not drive.path(old, kind).exists():
+                if not old.withdrawn and not drive.path(old, kind).exists():
                     raise DepthrigError(f"{drive.path(old, kind)} is missing; see `depthrig check`")
         with dataset_lock(drive.root):
             take_names(drive.root, [new for _, new in changes])
@@ -44,7 +51,7 @@ def move(drive: Drive, target: str | list[Limit], source: str | None = None) -> 
             try:
                 for old, _ in changes:
                     for kind in old.checksums():
-                        drive.path(old, kind).rename(staged_path(drive, old, kind))
+                        _rename(old, drive.path(old, kind), staged_path(drive, old, kind))
                 sync(drive.folder / STAGING)
                 if len(cities := {row.city for row in moved}) == 1:
                     drive.info["city"] = cities.pop()
@@ -53,7 +60,7 @@ def move(drive: Drive, target: str | list[Limit], source: str | None = None) -> 
             finally:
                 recover(drive)
     for city in {old.city for old, _ in changes}:
-        if not any((drive.root / city).iterdir()):
+        with suppress(OSError):  # it still holds something
             (drive.root / city).rmdir()
     return Counter(new.city for _, new in changes)
 
@@ -77,6 +84,23 @@ def take_names(root: Path, rows: Iterable[Row]) -> None:
         names = taken.setdefault(row.city, set())
         row.name = free_name(root, row.city, row.name or row.stamp_ns, names)
         names.add(row.name)
+    for city in taken:
+        _require_reachable(root / city)
+
+
+def _require_reachable(folder: Path) -> None:
+    """Once the index names a city, its pairs are out of reach until a rename can take them there."""
+    nearest = folder if os.path.lexists(folder) else folder.parent
+    if not nearest.is_dir():
+        raise DepthrigError(f"{folder} is a file, where the city's folder must go")
+    if not os.access(nearest, os.W_OK) or nearest.stat().st_dev != (folder.parent / DRIVES).stat().st_dev:
+        raise DepthrigError(f"{nearest} must be writable, and on the same disk as the dataset's drives")
+
+
+def _rename(row: Row, old: Path, new: Path) -> None:
+    """The files of a withdrawn pair may have been deleted."""
+    if not row.withdrawn or old.exists():
+        old.rename(new)
 
 
 def place(drive: Drive, rows: list[Row]) -> None:
@@ -86,43 +110,53 @@ def place(drive: Drive, rows: list[Row]) -> None:
         folder.mkdir(exist_ok=True)
     for row in rows:
         for kind in reversed(row.checksums()):
-            staged_path(drive, row, kind).rename(drive.path(row, kind))
+            _rename(row, staged_path(drive, row, kind), drive.path(row, kind))
     for folder in cities:
         sync(folder)
 
 
-def parse_span(text: str) -> range:
+class Span(NamedTuple):
+    first: int
+    last: int
+    folder: str  # of a single pair, if it was given: two cities can each have a pair of one name
+
+
+def parse_span(text: str) -> Span:
     """The names that a word covers: a name, a pair's file, or FIRST..LAST."""
     name = r"(?:.*/)?(\d{1,19})(?:(?:_[a-z]+)?\.png)?"
-    match = re.fullmatch(rf"{name}\.\.{name}", text) or re.fullmatch(name, text)
+    stretch = re.fullmatch(rf"{name}\.\.{name}", text)
+    match = stretch or re.fullmatch(name, text)
     if not match or int(match[1]) > int(match.groups()[-1]):
         raise DepthrigError(f"{text!r} is not a frame's name, one of its files, or FIRST..LAST")
-    return range(int(match[1]), int(match.groups()[-1]) + 1)
+    return Span(int(match[1]), int(match.groups()[-1]), "" if stretch else Path(text).parent.name)
 
 
-def withdraw(root: Path, spans: list[range], undo: bool = False) -> int:
-    """Mark the pairs with these names, in any city. Returns how many; none is marked if a name is unknown."""
-    indexes = {drive: read_table(drive.index_path)["name"].tolist() for drive in open_drives(root)}
-    known = {name for names in indexes.values() for name in names}
-    chosen: set[int] = set()
-    for span in spans:
-        hits = known & {span.start} if len(span) == 1 else {name for name in known if name in span}
-        if not hits:
+def withdraw(root: Path, spans: list[Span], undo: bool = False) -> int:
+    """Mark these pairs and their exact copies. Returns how many; none is marked if a name is unknown."""
+    frames = Frames.open(root)
+    cities, names = set(frames.table["city"]), frames.names.astype(np.uint64)
+    chosen = np.zeros(len(frames), bool)
+    for first, last, folder in spans:
+        hits, where = (names >= np.uint64(first)) & (names <= np.uint64(last)), root
+        if folder in cities:
+            hits, where = hits & (frames.table["city"] == folder), root / folder
+        if not hits.any():
             raise DepthrigError(
-                f"{root} has no pair named {span.start}" + (f" to {span[-1]}" if len(span) > 1 else "")
+                f"{where} has no pair named {first}" + (f" to {last}" if last > first else "")
             )
         chosen |= hits
+    images = image_numbers(frames)
+    marked = frames.take(np.isin(images, images[chosen]))
     return sum(
-        set_withdrawn(drive, lambda row: row.name in chosen, not undo)
-        for drive, names in indexes.items()
-        if not chosen.isdisjoint(names)
+        set_withdrawn(frames.drives[number], set(marked.table["frame"][marked.owner == number]), not undo)
+        for number in np.unique(marked.owner)
     )
 
 
-def set_withdrawn(drive: Drive, wanted: Callable[[Row], bool], withdrawn: bool) -> int:
+def set_withdrawn(drive: Drive, frames: set[int], withdrawn: bool) -> int:
     with drive.lock():
         rows = recover(drive)
-        changed = [row for row in rows if wanted(row) and row.withdrawn != withdrawn]
+        changed = [row for row in rows if row.frame in frames and row.withdrawn != withdrawn]
         for row in changed:
             row.withdrawn = int(withdrawn)
         if changed:

@@ -96,11 +96,12 @@ def read_files(drive: Drive, row: Row) -> dict[str, bytes]:
     """A pair's files by kind, each verified, so that damage is never copied under a fresh checksum."""
     files = {}
     for kind, expected in row.checksums().items():
-        files[kind] = read_bytes(drive.path(row, kind), IMAGE_LIMIT_BYTES)
+        path, remedy = drive.path(row, kind), "see `depthrig check`, or withdraw the frame"
+        if not path.exists():
+            raise DepthrigError(f"{path} is missing; {remedy}")
+        files[kind] = read_bytes(path, IMAGE_LIMIT_BYTES)
         if checksum(files[kind]) != expected:
-            raise DepthrigError(
-                f"{drive.path(row, kind)} is damaged; see `depthrig check`, or withdraw the frame"
-            )
+            raise DepthrigError(f"{path} is damaged; {remedy}")
     return files
 
 

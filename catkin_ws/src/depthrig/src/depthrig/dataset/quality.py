@@ -26,7 +26,7 @@ def faults(frames: Frames) -> dict[str, np.ndarray]:
     brightness = frames.column("brightness")
     pixels = frames.by_drive([view.width * view.height if (view := d.view) else 0 for d in frames.drives])
     knocks = frames.by_drive([knocked_from(drive) or np.inf for drive in frames.drives])
-    images = _image_numbers(frames)
+    images = image_numbers(frames)
     masks = {
         WITHDRAWN: np.isin(images, images[frames.column("withdrawn") > 0]),
         UNFINISHED: frames.by_drive([drive.info["state"] == REBUILDING for drive in frames.drives]),
@@ -90,7 +90,7 @@ def _standing(frames: Frames) -> np.ndarray:
     return ((slow & np.roll(slow, 1)) | ((change < STILL_LEVELS) & levels.any(axis=1))) & (position > first)
 
 
-def _image_numbers(frames: Frames) -> np.ndarray:
+def image_numbers(frames: Frames) -> np.ndarray:
     """The same number for copies of one image, as from a looped bag."""
     # Among 200,000 images a few CRC-32s agree by chance; with the probe as well, none do.
     keys = zip(frames.table["image_crc32"].tolist(), frames.table["probe"], strict=True)

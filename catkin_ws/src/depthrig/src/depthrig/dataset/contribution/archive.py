@@ -10,6 +10,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from depthrig.core.errors import DepthrigError
+from depthrig.dataset.contribution.withdrawals import WITHDRAWALS
 from depthrig.dataset.drive import INFO_LIMIT_BYTES
 from depthrig.dataset.index import INDEX_LIMIT_BYTES
 from depthrig.formats.files import TEXT_LIMIT_BYTES
@@ -26,6 +27,7 @@ _ALLOWED = {
     rf"{DRIVES}/[0-9A-Za-z][0-9A-Za-z_-]{{0,99}}/drive\.json": INFO_LIMIT_BYTES,
     rf"{DRIVES}/[0-9A-Za-z][0-9A-Za-z_-]{{0,99}}/frames\.csv": INDEX_LIMIT_BYTES,
     f"{LICENCE}|{re.escape(DATASHEET)}": TEXT_LIMIT_BYTES,
+    re.escape(WITHDRAWALS): INFO_LIMIT_BYTES,
     SUMS: INDEX_LIMIT_BYTES,
 }
 

@@ -16,12 +16,18 @@ from typing import NamedTuple
 from depthrig.core.errors import DepthrigError
 from depthrig.dataset.check import check
 from depthrig.dataset.contribution.archive import DATASHEET, LICENCE, unpack
+from depthrig.dataset.contribution.withdrawals import (
+    WITHDRAWALS,
+    Withdrawals,
+    format_withdrawals,
+    read_withdrawals,
+)
 from depthrig.dataset.drive import Drive, count_frames, dataset_lock, flock, open_drives
 from depthrig.dataset.edit import place, set_withdrawn, take_names
 from depthrig.dataset.frames import settle
 from depthrig.dataset.index import PAIR, Row
 from depthrig.dataset.writer import STAGING, staged_path
-from depthrig.formats.files import sync
+from depthrig.formats.files import sync, write_atomic
 from depthrig.formats.layout import DRIVES, drive_folders
 
 SCRATCH = ".merging"
@@ -31,7 +37,7 @@ class Merged(NamedTuple):
     added: int
     present: int  # already in the dataset, and left as they were
     renamed: int
-    withdrawn: int  # by their contributor, since an earlier contribution
+    withdrawn: int  # by their contributor, in this contribution or in another
 
 
 def merge(path: Path, root: Path) -> Merged:
@@ -47,7 +53,8 @@ def merge(path: Path, root: Path) -> Merged:
                 )
             offered = {drive: [row for row in drive.rows() if row.status == PAIR] for drive in incoming}
             new = {drive: _unseen(drive, rows, ours) for drive, rows in offered.items()}
-            withdrawn = sum(_pass_on_withdrawals(drive, ours) for drive in incoming)
+            asked = read_withdrawals(scratch)
+            withdrawn = _mark_new(new, _remember(asked, root, ours)) + _mark_earlier(ours, asked)
             renamed = _admit({drive: rows for drive, rows in new.items() if rows}, root)
     added = sum(map(len, new.values()))
     return Merged(added, sum(map(len, offered.values())) - added, renamed, withdrawn)
@@ -75,9 +82,7 @@ def _verified(path: Path, scratch: Path) -> list[Drive]:
     drives = open_drives(scratch)
     for drive in drives:
         match drive.info:
-            case {"uid": str(), "city": str(), "contribution": {"withdrawn_frames": list(frames)}} if all(
-                isinstance(frame, int) for frame in frames
-            ):
+            case {"uid": str(), "city": str(), "contribution": dict()}:
                 continue
         raise DepthrigError(f"{path}: drive {drive.id} was not written by `depthrig pack`")
     if len({drive.info["uid"] for drive in drives}) < len(drives):
@@ -85,19 +90,41 @@ def _verified(path: Path, scratch: Path) -> list[Drive]:
     return drives
 
 
-def _copies(drive: Drive, ours: list[Drive]) -> list[Drive]:
-    return [other for other in ours if other.info.get("uid") == drive.info["uid"]]
-
-
 def _unseen(drive: Drive, rows: list[Row], ours: list[Drive]) -> list[Row]:
-    seen = {row.frame for other in _copies(drive, ours) for row in other.rows()}
+    copies = (other for other in ours if other.info.get("uid") == drive.info["uid"])
+    seen = {row.frame for other in copies for row in other.rows()}
     return [row for row in rows if row.frame not in seen]
 
 
-def _pass_on_withdrawals(drive: Drive, ours: list[Drive]) -> int:
-    frames = set(drive.info["contribution"]["withdrawn_frames"])
-    earlier = [other for other in _copies(drive, ours) if frames and "contribution" in other.info]
-    return sum(set_withdrawn(other, lambda row: row.frame in frames, True) for other in earlier)
+def _remember(offered: Withdrawals, root: Path, ours: list[Drive]) -> Withdrawals:
+    """Add to the dataset's list, and return it. No contribution has a say over the drives collected here."""
+    known = read_withdrawals(root)
+    own = {drive.info.get("uid") for drive in ours if "contribution" not in drive.info}
+    updated = known | {uid: known.get(uid, set()) | offered[uid] for uid in offered.keys() - own}
+    if updated != known:
+        write_atomic(root / WITHDRAWALS, format_withdrawals(updated))
+    return updated
+
+
+def _mark_new(new: dict[Drive, list[Row]], withdrawals: Withdrawals) -> int:
+    """For a contribution that arrives after the one that withdraws some of its frames."""
+    late = [
+        row
+        for drive, rows in new.items()
+        for row in rows
+        if row.frame in withdrawals.get(drive.info["uid"], ())
+    ]
+    for row in late:
+        row.withdrawn = 1
+    return len(late)
+
+
+def _mark_earlier(ours: list[Drive], withdrawals: Withdrawals) -> int:
+    return sum(
+        set_withdrawn(drive, withdrawals[drive.info["uid"]], True)
+        for drive in ours
+        if "contribution" in drive.info and drive.info["uid"] in withdrawals
+    )
 
 
 def _admit(new: dict[Drive, list[Row]], root: Path) -> int:
@@ -107,8 +134,6 @@ def _admit(new: dict[Drive, list[Row]], root: Path) -> int:
         for row in rows:
             for kind in row.checksums():
                 drive.path(row, kind).rename(staged_path(drive, row, kind))
-            if (root / row.city).is_file():
-                raise DepthrigError(f"{root / row.city} is a file, where the city's folder must go")
         for paper in LICENCE, DATASHEET:
             shutil.copyfile(drive.root / paper, drive.folder / paper)
     pairs = [row for rows in new.values() for row in rows]

@@ -17,6 +17,7 @@ from depthrig.dataset.contribution import papers
 from depthrig.dataset.contribution.archive import DATASHEET, LICENCE, ArchiveWriter
 from depthrig.dataset.contribution.blur import Finder, blur
 from depthrig.dataset.contribution.review import ReviewSheet, review_figure
+from depthrig.dataset.contribution.withdrawals import WITHDRAWALS, format_withdrawals, own_withdrawals
 from depthrig.dataset.drive import CLOSED, Drive, count_frames
 from depthrig.dataset.each import each_pair
 from depthrig.dataset.frames import Frames, read_files
@@ -75,9 +76,10 @@ def pack(root: Path, out: Path, config: PackConfig) -> Packed:
             infos = {}
             for drive, rows in indexes.items():
                 name = _public_name(drive, rows[0])
-                infos[name] = _public_info(drive, rows, _withdrawn(everything, drive), config)
+                infos[name] = _public_info(drive, rows, config)
                 archive.add(f"{DRIVES}/{name}/frames.csv", format_rows(rows))
                 archive.add(f"{DRIVES}/{name}/drive.json", json.dumps(infos[name], indent=1) + "\n")
+            archive.add(WITHDRAWALS, format_withdrawals(own_withdrawals(everything.drives)))
             archive.add(LICENCE, papers.licence(config.licence, config.author))
             archive.add(DATASHEET, papers.datasheet(frames, infos, left_out, blurred))
             archive.finish()
@@ -126,12 +128,7 @@ def _public_name(drive: Drive, first: Row) -> str:
     return f"{day}-{drive.info['uid'][:8]}"
 
 
-def _withdrawn(everything: Frames, drive: Drive) -> list[int]:
-    table = everything.table[everything.owner == everything.drives.index(drive)]
-    return table["frame"][table["withdrawn"] > 0].tolist()
-
-
-def _public_info(drive: Drive, rows: list[Row], withdrawn: list[int], config: PackConfig) -> dict[str, Any]:
+def _public_info(drive: Drive, rows: list[Row], config: PackConfig) -> dict[str, Any]:
     info = {key: drive.info[key] for key in COPIED_KEYS}
     info |= {key: _numbers_only(drive.info[key]) for key in FIGURE_KEYS if key in drive.info}
     terms = {"author": config.author, "licence": config.licence, "blurred": config.blur}
@@ -141,7 +138,7 @@ def _public_info(drive: Drive, rows: list[Row], withdrawn: list[int], config: Pa
         "city": rows[0].city,
         "rig": drive.rig and rig_to_dict(drive.rig),
         "counts": count_frames(Counter({PAIR: len(rows)}), {}, 0),
-        "contribution": terms | {"positions": config.positions, "withdrawn_frames": withdrawn},
+        "contribution": terms | {"positions": config.positions},
     }
 
 

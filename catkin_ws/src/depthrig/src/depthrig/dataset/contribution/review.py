@@ -20,8 +20,8 @@ def review_figure(row: Row, image: np.ndarray, boxes: np.ndarray) -> Html:
     outlined = image.copy()
     for left, top, right, bottom in boxes.round().astype(int).tolist():
         cv2.rectangle(outlined, (left, top), (right, bottom), (0, 255, 0))
-    picture = html.figure(outlined, f"{row.city}/{row.name}", WIDTH_PX)
-    return tag("label", picture, tag("input", type="checkbox", value=row.name), " Withdraw", class_="card")
+    picture = html.figure(outlined, name := f"{row.city}/{row.name}", WIDTH_PX)
+    return tag("label", picture, tag("input", type="checkbox", value=name), " Withdraw", class_="card")
 
 
 def page_path(tar: Path, number: int) -> Path:
@@ -61,7 +61,7 @@ class ReviewSheet:
             tag(
                 "p",
                 "Green boxes are blurred. Tick each frame that still shows a face, a plate or your home. ",
-                "Run the command that appears, then pack again with --force.",
+                "Run the command that appears, then pack again with the same options and --force.",
             ),
             tag("p", "Pages:", *links, class_="row"),
             tag("p", tag("code", id="command", data_start=start), class_="sticky"),
