@@ -2,7 +2,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from depthrig.dataset.drive import open_drives
 from depthrig.dataset.marks import MARKS, hard_errors, mark_hard
+from depthrig.dataset.reader import Dataset
 from depthrig.dataset.splits import split
 
 
@@ -20,6 +22,25 @@ def test_splits_never_touch_and_survive_a_new_drive(lengths):
     assert len(parts["train"]) >= 0.3 * len(drives)
     for name, rows in split(np.append(drives, [9] * 50)).items():
         assert rows[rows < len(drives)].tolist() == parts[name].tolist()
+
+
+def test_a_pair_keeps_its_split_whatever_is_chosen(data, run):
+    def names(*cities, **options):
+        return [set(Dataset(data, cities, split=part, **options).names) for part in ("train", "val", "test")]
+
+    before = names()
+    assert all(before)
+    (drive,) = open_drives(data)
+    rows = drive.rows()
+    for row in rows[:10]:
+        row.city = "albany"
+    for row in rows[-4:]:
+        row.sharpness = 0.0
+    drive.save_rows(rows)
+    run("withdraw", data, rows[-5].name)
+    for parts in names(), names("albany"), names(keep_poor=True):
+        assert parts[0]
+        assert all(part <= earlier for part, earlier in zip(parts, before, strict=True))
 
 
 def test_a_mark_goes_to_the_nearest_frame_within_the_slop(tmp_path):

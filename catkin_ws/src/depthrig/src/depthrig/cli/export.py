@@ -23,6 +23,7 @@ def run(args: argparse.Namespace) -> None:
     from depthrig.dataset.export.playback import playback
     from depthrig.dataset.export.shards import export_shards
     from depthrig.dataset.frames import Frames
+    from depthrig.dataset.splits import split_pairs
     from depthrig.formats.bag_writer import write_bag, write_mcap
 
     kind = args.format or args.out.suffix[1:].lower()
@@ -30,10 +31,9 @@ def run(args: argparse.Namespace) -> None:
         raise DepthrigError(
             "give --format kitti or --format webdataset, or an --out that ends in .bag or .mcap"
         )
+    everything = Frames.open(args.data)
     # A recording is for watching, so its stops and poor frames stay in.
-    frames, left_out = quality.choose(
-        Frames.open(args.data), args.city, args.drive, args.keep_poor or kind in RECORDINGS
-    )
+    frames, left_out = quality.choose(everything, args.city, args.drive, args.keep_poor or kind in RECORDINGS)
     if not frames:
         raise DepthrigError(f"there is no pair to export: {quality.describe(left_out)}")
     if kind in RECORDINGS:
@@ -44,6 +44,8 @@ def run(args: argparse.Namespace) -> None:
             )
         (write_bag if kind == "bag" else write_mcap)(args.out, playback(frames))
     else:
-        (export_kitti if kind == "kitti" else export_shards)(frames, args.out)
+        (export_kitti if kind == "kitti" else export_shards)(
+            frames, split_pairs(everything, frames), args.out
+        )
     print(f"{args.out}: {len(frames):,} pairs, {quality.describe(left_out)}")
     print("An export blurs nothing. To publish one, export from a dataset merged from `depthrig pack`.")

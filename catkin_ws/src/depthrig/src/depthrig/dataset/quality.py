@@ -36,7 +36,7 @@ def faults(frames: Frames) -> dict[str, np.ndarray]:
         | (frames.column("clipped") > MAX_CLIPPED),
         "blurred": frames.column("sharpness") < MIN_SHARPNESS,
         "too few labels": frames.column("labels") < np.minimum(MIN_LABELS, MIN_LABEL_SHARE * pixels),
-        "standing still": _standing(frames),
+        "standing still": standing(frames),
         "weak odometry": frames.column("window_ms") < FULL_WINDOW_MS,
     }
     repeated = ~np.any(list(masks.values()), axis=0)
@@ -77,7 +77,7 @@ def describe(left_out: Counter[str]) -> str:
     return f"{left_out.total():,} left out ({reasons})" if reasons else "none left out"
 
 
-def _standing(frames: Frames) -> np.ndarray:
+def standing(frames: Frames) -> np.ndarray:
     """All but the first frame of each stop, by the odometry or by an unchanging picture."""
     position = np.arange(len(frames))
     first = np.searchsorted(frames.owner, frames.owner)

@@ -37,9 +37,10 @@ class Dataset:
     ) -> None:
         self.root, self.surfaces = Path(root).expanduser().absolute(), surfaces
         cities = [cities] if isinstance(cities, str) else cities
-        frames, self.left_out = quality.choose(Frames.open(self.root), cities, keep_poor=keep_poor)
+        everything = Frames.open(self.root)
+        frames, self.left_out = quality.choose(everything, cities, keep_poor=keep_poor)
         if split is not None:
-            parts = splits.split(frames.owner)
+            parts = splits.split_pairs(everything, frames)
             if split not in parts:
                 raise DepthrigError(f"split {split!r} is not one of {', '.join(parts)}")
             frames = frames.take(parts[split])

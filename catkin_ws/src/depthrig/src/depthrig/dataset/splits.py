@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from depthrig.dataset.frames import Frames
+from depthrig.dataset.quality import standing
+
 GAP_FRAMES = 30  # three seconds of driving
 
 
@@ -21,3 +24,16 @@ def split(drives: np.ndarray, val: float = 0.1, test: float = 0.1) -> dict[str, 
                 rest = rest[: -count - min(GAP_FRAMES, (count + 1) // 2)]
         parts["train"].append(rest)
     return {name: np.sort(np.concatenate(parts[name])) for name in ("train", "val", "test")}
+
+
+def split_pairs(everything: Frames, chosen: Frames) -> dict[str, np.ndarray]:
+    """Positions in `chosen`. Drives are cut whole, so no choice of cities or frames moves a pair across.
+
+    A stop counts as one frame, or a car left parked would fill the test split.
+    """
+    moving = ~standing(everything)
+    cut, wanted = ((frames.owner << 32) + frames.table["frame"] for frames in (everything, chosen))
+    places = np.searchsorted(cut[moving], wanted, side="right") - 1
+    return {
+        name: np.flatnonzero(np.isin(places, part)) for name, part in split(everything.owner[moving]).items()
+    }

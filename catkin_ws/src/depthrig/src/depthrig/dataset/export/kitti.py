@@ -10,19 +10,18 @@ from numpy.typing import ArrayLike
 from depthrig.core.camera import Camera
 from depthrig.dataset.each import each_pair
 from depthrig.dataset.frames import Frames, pair_view, read_files
-from depthrig.dataset.splits import split
 from depthrig.formats.output import new_output
 
 LABEL_FOLDERS = {"depth": "groundtruth", "normal": "normal", "boundary": "boundary"}
 
 
-def export_kitti(frames: Frames, out: Path) -> None:
+def export_kitti(frames: Frames, parts: dict[str, np.ndarray], out: Path) -> None:
     """`raw/` holds the images and calibrations, `data_depth_annotated/` the labels."""
     with new_output(out) as root:
         folders = _drive_folders(frames, root / "raw")
         numbers: Counter[str] = Counter()
         origins = [("image", "drive", "city", "name")]
-        for part, positions in split(frames.owner).items():
+        for part, positions in parts.items():
             lines = []
             for drive, row, files in each_pair(frames.take(positions), read_files):
                 folder = folders[drive.id]

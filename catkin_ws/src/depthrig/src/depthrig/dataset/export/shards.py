@@ -9,17 +9,16 @@ import numpy as np
 from depthrig.core.projection import DEPTH_UNITS_PER_M
 from depthrig.dataset.each import each_pair
 from depthrig.dataset.frames import Frames, pair_view, read_files
-from depthrig.dataset.splits import split
 from depthrig.formats.output import add_member, new_output
 
 SHARD_PAIRS = 1000
 
 
-def export_shards(frames: Frames, out: Path) -> None:
+def export_shards(frames: Frames, parts: dict[str, np.ndarray], out: Path) -> None:
     """Training pairs are shuffled across shards, since a streaming reader can shuffle only locally."""
     with new_output(out) as root:
         root.mkdir()
-        for part, positions in split(frames.owner).items():
+        for part, positions in parts.items():
             if part == "train":
                 positions = np.random.default_rng(0).permutation(positions)
             for number, start in enumerate(range(0, len(positions), SHARD_PAIRS)):
