@@ -172,6 +172,11 @@ class OneClock:
 
     def _timed_frame(self, frame: Frame, seen: Observation, fit: ClockFit) -> Frame | Unpaired:
         later, shared = self._later(fit), fit in self._shared
+        if self._reference and shared:  # both drivers stamp by this host, so a lag is only lateness
+            self.state["camera"] = "as stamped"
+            if seen.lag_ns < -JUMP_NS:
+                return Unpaired(frame, "clock_jump")
+            return replace(frame, time_ns=frame.time_ns - self._camera_offset_ns)
         if self._camera_clock.overtaken(seen, later):
             return Unpaired(frame, "clock_jump")
         plausible = shared or -JUMP_NS < fit.offset_ns(seen.sensor_ns) < SECOND_NS

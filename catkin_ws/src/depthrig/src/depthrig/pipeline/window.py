@@ -47,12 +47,15 @@ class Windower:
 
     def add_scan(self, scan: Scan, start_ns: int, end_ns: int) -> Iterator[Pairing | Unpaired]:
         """`scan` holds the usable points of a sweep that ran from `start_ns` to `end_ns`."""
+        fresh = not self._scans  # the first of its segment
         self._scans.append((start_ns, end_ns, scan))
         while end_ns - self._scans[0][1] > KEEP_NS:
             self._scans.popleft()
         for waiting in self._waiting:
-            waiting.confirmed = True
-        while self._waiting:
+            # After a step back, a scan from the frame's future was stamped before the step.
+            ahead = waiting.after_jump and not fresh and start_ns > waiting.frame.time_ns + HALF_WINDOW_NS
+            waiting.confirmed |= not ahead
+        while self._waiting and self._waiting[0].confirmed:
             wait_ns = (
                 self._waiting[0].frame.time_ns + (0 if scan.offset_ns is None else HALF_WINDOW_NS) - end_ns
             )
@@ -72,8 +75,9 @@ class Windower:
             self._waiting.popleft()
         self._scans.clear()
         self.segment += 1
+        old_ns = jump.time_ns - jump.jump_ns
         self._stale = range(
-            jump.time_ns + 4 * HALF_WINDOW_NS, jump.time_ns - jump.jump_ns + 4 * HALF_WINDOW_NS
+            max(jump.time_ns + 4 * HALF_WINDOW_NS, old_ns - SECOND_NS), old_ns + 4 * HALF_WINDOW_NS
         )
         self._stale = self._stale if back and not self._waiting else range(0)
         self._doubt_until_ns = jump.time_ns + 4 * HALF_WINDOW_NS if jump.slight else 0
