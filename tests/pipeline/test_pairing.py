@@ -180,3 +180,14 @@ def test_any_clock_may_part_from_the_others(lidar, stepping, step_s, phase_s):
 def test_clouds_with_no_stamp_go_by_their_arrival():
     errors, _, _ = run(*drive(lidar=lambda t: 0))
     assert len(errors) == 58 and errors.max() < 0.005
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_busy_host_does_not_move_the_cameras_stamps(seed):
+    rng, (sent, _), last = np.random.default_rng(seed), drive(), {}
+    for i, (t, message) in enumerate(sent):
+        t = last[message.type] = max(t + rng.uniform(0, 0.08, 2).sum(), last.get(message.type, 0) + 1e-6)
+        sent[i] = t, replace(message, arrival_ns=host(t))
+    events = pair_messages(message for _, message in sorted(sent, key=lambda entry: entry[0]))
+    frames = [event.frame for event in events if isinstance(event, Pairing)]
+    assert len(frames) > 48 and all(frame.time_ns == frame.photo.stamp_ns for frame in frames)

@@ -6,6 +6,7 @@ can be. If its clock then parts from the other sensor's, it is fitted, less the 
 
 from collections import deque
 from collections.abc import Sequence
+from statistics import median_low
 
 from depthrig.core.clock import JUMP_NS, ClockFit, ClockTracker, Observation
 from depthrig.core.scan import SECOND_NS
@@ -57,11 +58,15 @@ class SensorClock:
         )
         host_stepped = any(abs(other.arrival_skip_ns - own_ns) < margin_ns for other in near)
         stamps_jumped = abs(first.arrival_skip_ns) < margin_ns < abs(first.stamp_skip_ns)
-        if abs(step_ns) > JUMP_NS and (together or host_stepped or stamps_jumped or abs(own_ns) > SECOND_NS):
+        # Least lags differ by chance too, and the more so the more the arrivals scatter.
+        chance_ns = JUMP_NS + 3 * (median_low(self._lags) - min(self._lags))
+        if abs(step_ns) > chance_ns and (
+            together or host_stepped or stamps_jumped or abs(own_ns) > SECOND_NS
+        ):
             self.jump_ns = step_ns
         if self._latency_ns is None:
             return
         if self.jump_ns and not (shared and together and not self._fitted):
-            self._fitted = abs(level_ns - self._latency_ns) > JUMP_NS
+            self._fitted = abs(level_ns - self._latency_ns) > chance_ns
         else:
             self._latency_ns += step_ns
