@@ -160,4 +160,4 @@ services:
     entrypoint: [scripts/test]
     command: []
     cap_drop: []
-    network_mode: none
+    shm_size: 1g

@@ -172,9 +172,11 @@ class _PlainLoader(yaml.SafeLoader):
         return mapping
 
 
-_PlainLoader.add_constructor(
-    "tag:yaml.org,2002:opencv-matrix", lambda loader, node: loader.construct_mapping(node, deep=True)
-)
+def _opencv_matrix(loader: _PlainLoader, node: Any) -> dict[Any, Any]:
+    return loader.construct_mapping(node, deep=True)
+
+
+_PlainLoader.add_constructor("tag:yaml.org,2002:opencv-matrix", _opencv_matrix)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
