@@ -16,9 +16,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from queue import SimpleQueue
 
-import cv2
-from threadpoolctl import threadpool_limits
-
 from depthrig.core.camera import Rig
 from depthrig.core.errors import DepthrigError
 from depthrig.core.scan import Fix, Scan
@@ -37,6 +34,7 @@ from depthrig.pipeline.labeller import Labeller, Pair
 from depthrig.pipeline.mailbox import Mailbox
 from depthrig.pipeline.pairer import Event, Pairer
 from depthrig.pipeline.pairs import frame_row
+from depthrig.pipeline.process import tuned_for_frames
 
 QUEUE_BYTES = 48 << 20
 FLUSH_S, SYNC_S = 0.25, 0.5
@@ -86,10 +84,7 @@ class Recorder:
     def start(self) -> None:
         self._check_disk()
         self._open.enter_context(self._writer)
-        # The work comes in pieces too small to share out: the libraries' own threads would only spin.
-        self._open.enter_context(threadpool_limits(1))
-        self._open.callback(cv2.setNumThreads, cv2.getNumThreads())
-        cv2.setNumThreads(1)
+        self._open.enter_context(tuned_for_frames())
         self._pairs = self._writer.statuses[PAIR]
         self._run(self._log_all, then=self._logged.close)
         self._run(self._label_all, then=self._labelled.set)
