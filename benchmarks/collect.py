@@ -80,7 +80,9 @@ def through_node(folder: Path, frames: int, rate: float) -> tuple[float, str]:
         ros.stop(node)
         player.terminate()
     memory = ", ".join(f"{mark[2]:.0f}" for mark in marks)
-    note = f"{counts(out)['pairs']} of {frames} pairs; {memory} MB at 15, 50 and 90 %"
+    note = (
+        f"{counts(out)['pairs']} of {frames} pairs {counts(out)['dropped']}; {memory} MB at 15, 50 and 90 %"
+    )
     return (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0]), note
 
 

@@ -191,3 +191,14 @@ def test_a_busy_host_does_not_move_the_cameras_stamps(seed):
     events = pair_messages(message for _, message in sorted(sent, key=lambda entry: entry[0]))
     frames = [event.frame for event in events if isinstance(event, Pairing)]
     assert len(frames) > 48 and all(frame.time_ns == frame.photo.stamp_ns for frame in frames)
+
+
+@pytest.mark.parametrize("rate", [0.5, 2, 5, 10])
+def test_a_bag_played_at_any_rate_without_its_clock_loses_nothing(rate):
+    rng, (sent, exposures), last = np.random.default_rng(3), drive(lidar=host, seconds=25), {}
+    for i, (t, message) in enumerate(sent):
+        t = t / rate + rng.exponential(0.004) + 0.08 * (rng.random() < 0.01)
+        t = last[message.type] = max(t, last.get(message.type, 0) + 1e-5)
+        sent[i] = t, replace(message, arrival_ns=host(1e7 + t))
+    errors, _, _ = run(sorted(sent, key=lambda entry: entry[0]), exposures)
+    assert len(errors) == len(exposures) and errors.max() < 1e-4

@@ -41,6 +41,11 @@ class _Image:
     seen: Observation
 
 
+def _replayed(seen: Observation) -> bool:
+    """Stamped so long ago that it is being played back, at any speed: its arrival says nothing."""
+    return seen.lag_ns > 60 * SECOND_NS
+
+
 class OneClock:
     """Keeps the order of arrival, holding messages back (under a second) while a clock is in doubt.
 
@@ -142,7 +147,9 @@ class OneClock:
         fits = [self._camera.fit, self._lidar.fit]
         if self._reference and abs(self._reference[0] - lidar_ns) < SECOND_NS:
             fits, lidar_ns = fits[:1], self._reference[1]  # the LiDAR is fitted to its driver's host
-        if camera_ns > _YEAR_2000_NS and abs(camera_ns - lidar_ns) < SECOND_NS:
+        # In a fast replay, one topic can run some seconds ahead of the other.
+        replay = self._shared and _replayed(self._camera.recent[-1])
+        if camera_ns > _YEAR_2000_NS and abs(camera_ns - lidar_ns) < (30 if replay else 1) * SECOND_NS:
             self._shared.extend(fit for fit in fits if fit and fit not in self._shared)
 
     def _release(self, *, force: bool) -> Iterator[Timed]:
@@ -172,9 +179,10 @@ class OneClock:
 
     def _timed_frame(self, frame: Frame, seen: Observation, fit: ClockFit) -> Frame | Unpaired:
         later, shared = self._later(fit), fit in self._shared
-        if self._reference and shared:  # both drivers stamp by this host, so a lag is only lateness
+        # With a time reference, both drivers stamp by this host, so a lag is only lateness.
+        if shared and (self._reference or _replayed(seen)):
             self.state["camera"] = "as stamped"
-            if seen.lag_ns < -JUMP_NS:
+            if self._reference and seen.lag_ns < -JUMP_NS:
                 return Unpaired(frame, "clock_jump")
             return replace(frame, time_ns=frame.time_ns - self._camera_offset_ns)
         if self._camera_clock.overtaken(seen, later):
@@ -189,6 +197,8 @@ class OneClock:
         offset_ns, shared = fit.offset_ns(seen.sensor_ns), fit in self._shared
         if cloud.precise:  # its latency is known to be nearly nothing
             offset_ns = 0 if abs(offset_ns) < 5 * MILLISECOND_NS else offset_ns
+        elif shared and _replayed(seen):
+            offset_ns = 0
         else:
             plausible = self._plausible(cloud, offset_ns, shared=shared)
             offset_ns = self._lidar_clock.offset_ns(
