@@ -23,7 +23,6 @@ class ClockFit:
     """Offset and drift over one stretch in which neither clock jumps."""
 
     def __init__(self, sensor_ns: int, arrival_ns: int) -> None:
-        self.count = 0
         self.drift = 0.0
         self._origin_ns, self._base_ns = sensor_ns, arrival_ns - sensor_ns
         self._level_ns = 0.0
@@ -38,7 +37,6 @@ class ClockFit:
         return arrival_ns - sensor_ns - self.offset_ns(sensor_ns)
 
     def add(self, sensor_ns: int, arrival_ns: int) -> None:
-        self.count += 1
         x, y = sensor_ns - self._origin_ns, arrival_ns - sensor_ns - self._base_ns
         points = self._earliest
         if points and x // SECOND_NS <= points[-1][0] // SECOND_NS:
@@ -125,6 +123,10 @@ class ClockTracker:
             self._delays.append(max(delay, 0))
         return seen
 
+    def around(self, arrival_ns: int) -> list[Observation]:
+        """The recent observations that arrived within half a second of a moment."""
+        return [seen for seen in self.recent if abs(seen.arrival_ns - arrival_ns) < SECOND_NS / 2]
+
     def settle(self) -> None:
         """Decide every waiting observation now: no more are coming."""
         if self._late and self._late[0].stamp_skip_ns < -JUMP_NS:
@@ -147,9 +149,7 @@ class ClockTracker:
         """Whether anything but lateness speaks for a jump of this size."""
         if self._witness is None or abs(first.stamp_skip_ns) > step_ns / 2 or step_ns > LONGEST_DELAY_NS:
             return True
-        near = [
-            seen for seen in self._witness.recent if abs(seen.arrival_ns - first.arrival_ns) < SECOND_NS / 2
-        ]
+        near = self._witness.around(first.arrival_ns)
         return not near or any(seen.arrival_skip_ns > step_ns / 2 for seen in near)
 
     def _restart(self, observations: list[Observation]) -> None:

@@ -48,9 +48,7 @@ class SensorClock:
         step_ns = level_ns - min(self._lags)
         own_ns = first.arrival_skip_ns - first.stamp_skip_ns
         margin_ns = abs(own_ns) / 2
-        near = [
-            other for other in self._other.recent if abs(other.arrival_ns - first.arrival_ns) < SECOND_NS / 2
-        ]
+        near = self._other.around(first.arrival_ns)
         changes = [other.arrival_skip_ns - other.stamp_skip_ns for other in near]
         # The other sensor's lag changed alike, and for good: not in one message that a step overtook.
         together = (

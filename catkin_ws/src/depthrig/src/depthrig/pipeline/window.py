@@ -9,6 +9,7 @@ from depthrig.pipeline.events import Break, Frame, Pairing, Unpaired
 
 HALF_WINDOW_NS = 50 * MILLISECOND_NS
 UNTIMED_REACH_NS = 75 * MILLISECOND_NS  # half a period, and room for jitter
+DOUBT_NS = 4 * HALF_WINDOW_NS  # this close to a step, a frame may have been stamped on either side
 KEEP_NS = 3 * SECOND_NS
 WAIT_LIMIT = 20  # frames that may wait for a silent LiDAR
 
@@ -75,12 +76,10 @@ class Windower:
             self._waiting.popleft()
         self._scans.clear()
         self.segment += 1
-        old_ns = jump.time_ns - jump.jump_ns
-        self._stale = range(
-            max(jump.time_ns + 4 * HALF_WINDOW_NS, old_ns - SECOND_NS), old_ns + 4 * HALF_WINDOW_NS
-        )
-        self._stale = self._stale if back and not self._waiting else range(0)
-        self._doubt_until_ns = jump.time_ns + 4 * HALF_WINDOW_NS if jump.slight else 0
+        old_ns, clear_ns = jump.time_ns - jump.jump_ns, jump.time_ns + DOUBT_NS
+        stale = range(max(clear_ns, old_ns - SECOND_NS), old_ns + DOUBT_NS)
+        self._stale = stale if back and not self._waiting else range(0)
+        self._doubt_until_ns = clear_ns if jump.slight else 0
 
     def flush(self) -> Iterator[Pairing | Unpaired]:
         while self._waiting:
