@@ -233,14 +233,61 @@ def test_simulated_pairs_never_join_real_ones(data, tar, run):
 
 
 @pytest.mark.parametrize(("share", "arrived"), [(0.5, False), (1.5, True)])
-def test_a_killed_merge_is_all_or_nothing(data, originals, tar, run, killed, tmp_path, share, arrived):
+def test_a_killed_merge_is_all_or_nothing(
+    data, originals, tar, run, killed, tmp_path, caplog, share, arrived
+):
     theirs, offered = tmp_path / "theirs", len(Dataset(data))
     run("pack", originals[1], "--out", tmp_path / "other.tar", *QUICK)
     run("merge", tmp_path / "other.tar", theirs)
     had = len(Dataset(theirs))
     killed(int(share * 4 * offered), "merge", tar, theirs)
-    run("check", theirs)
+    assert f"the merge of {tar} is unfinished" in run("check", theirs)
     assert len(Dataset(theirs)) == had + arrived * offered
+    run("merge", tmp_path / "other.tar", theirs)
+    assert f"the merge of {tar} was interrupted" in caplog.text
     run("merge", tar, theirs)
     assert len(Dataset(theirs)) == had + offered
     assert not any(theirs.glob(".*"))
+
+
+def test_withdrawals_reach_the_maintainer_when_no_pair_is_left(data, tar, run, tmp_path):
+    names, early, late = Dataset(data, keep_poor=True).names, tmp_path / "early", tmp_path / "late"
+    run("merge", tar, early)
+    first = shutil.copy(tar, tmp_path / "first.tar")
+    run("withdraw", data, f"{names[0]}..{names[-1]}")
+    assert f"withdraws {len(names)} frames" in run("pack", data, "--out", tar, "--force")
+    assert not any(name.endswith(".png") for name in members(tar))
+    assert not any(tmp_path.glob("mine.review*"))
+    assert "now withdrawn" in run("merge", tar, early)
+    run("merge", tar, late)
+    run("merge", first, late)
+    for root in early, late:
+        run("check", root)
+        assert not len(Dataset(root, keep_poor=True))
+    rebuild(tar, members(tar) | {"berkeley/1.png": b""})
+    assert "holds no drive" in run("merge", tar, early, status=1)
+
+
+@pytest.mark.parametrize("stop", [OSError("no space left"), KeyboardInterrupt()])
+def test_a_merge_that_stops_between_drives_says_so_and_a_rerun_completes_it(
+    data, originals, run, tmp_path, monkeypatch, stop
+):
+    other = shutil.copytree(originals[1], tmp_path / "other")
+    run("move", other, "--city", "albany")
+    (other / "albany").rename(data / "albany")
+    next(other.glob("drives/*")).rename(data / "drives" / "other")
+    tar, theirs, rename = tmp_path / "two.tar", tmp_path / "theirs", Path.rename
+    run("pack", data, "--out", tar, *QUICK)
+
+    def stop_at_the_second_drive(old, new):
+        if new.parent == theirs / "drives" and any(theirs.glob("drives/*/drive.json")):
+            raise stop
+        return rename(old, new)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "rename", stop_at_the_second_drive)
+        assert "partly merged: merge it again" in run("merge", tar, theirs, status=1)
+    assert "in 1 drive(s)" in run("check", theirs)
+    run("merge", tar, theirs)
+    assert "in 2 drive(s)" in run("check", theirs)
+    assert len(Dataset(theirs)) == len(Dataset(data))

@@ -47,6 +47,10 @@ def run(args: argparse.Namespace) -> None:
     )
     packed = pack(args.data, args.out, config)
     print(f"{args.out}: {packed.pairs:,} pairs under {args.licence}, {describe(packed.left_out)}")
+    if packed.withdrawn:
+        print(f"It withdraws {packed.withdrawn:,} frames from any dataset that merges it.")
+    if not packed.review:
+        return
     regions = ", ".join(f"{count:,} {kind}" for kind, count in packed.blurred.items())
     print("NOT BLURRED" if args.no_blur else f"Regions blurred: {regions}. Detectors miss some.")
     print(f"Look through {packed.review} before you share it.")

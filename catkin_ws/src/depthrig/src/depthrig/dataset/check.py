@@ -5,6 +5,7 @@ import os
 import struct
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -28,6 +29,7 @@ READERS = 4  # files in flight; a disk reaches its speed only with several
 BATCH = 64
 # Each kind's bit depth and colour type, as a PNG's header gives them.
 PIXELS = {"image": (8, 2), "depth": (16, 0), "normal": (8, 2), "boundary": (8, 0)}
+MERGING = Path(".merging", "source")  # names the tar that `merge` is unpacking beside it
 _HEADER = struct.Struct(">16xIIBB")
 
 
@@ -48,6 +50,8 @@ def check(root: Path, *, decode: bool = False) -> Findings:
         raise DepthrigError(f"{root} is not a dataset: it has no {DRIVES}/*/drive.json")
     found = Findings(Frames.of({}))
     found.notes += [f"drive {name} was interrupted; its last commit is now finished" for name in settle(root)]
+    if tar := unfinished_merge(root):
+        found.notes.append(f"the merge of {tar} is unfinished; unless it is still running, merge it again")
     # Listed before the indexes are read: a file that a running collector adds is in its index first.
     unclaimed = _pair_files(root)
     indexes = {}
@@ -66,6 +70,13 @@ def check(root: Path, *, decode: bool = False) -> Findings:
         found.problems += [f"{root / name} is in no drive's index" for name in sorted(unclaimed - claimed)]
     _read_everything(found, decode)
     return found
+
+
+def unfinished_merge(root: Path) -> Path | None:
+    """The contribution that is being merged, or was when `merge` was killed."""
+    with suppress(OSError):
+        return Path(os.fsdecode((root / MERGING).read_bytes()))
+    return None
 
 
 def write_scores(frames: Frames, path: Path) -> None:

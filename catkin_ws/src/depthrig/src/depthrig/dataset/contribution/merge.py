@@ -1,9 +1,11 @@
 """Adding a contribution to a dataset.
 
 It is unpacked and checked in a hidden folder. Each drive is then built with its files in `staging`, and
-enters the dataset by one rename; from then on `recover` can finish the job after a kill.
+enters the dataset by one rename; from then on `recover` can finish the job after a kill. What a
+contribution has already added is passed over, so merging it again completes a merge that stopped.
 """
 
+import logging
 import os
 import shutil
 from collections import Counter
@@ -14,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from depthrig.core.errors import DepthrigError
-from depthrig.dataset.check import check
+from depthrig.dataset.check import MERGING, check, unfinished_merge
 from depthrig.dataset.contribution.archive import DATASHEET, LICENCE, unpack
 from depthrig.dataset.contribution.withdrawals import (
     WITHDRAWALS,
@@ -24,13 +26,12 @@ from depthrig.dataset.contribution.withdrawals import (
 )
 from depthrig.dataset.drive import Drive, count_frames, dataset_lock, flock, open_drives
 from depthrig.dataset.edit import place, set_withdrawn, take_names
-from depthrig.dataset.frames import settle
 from depthrig.dataset.index import PAIR, Row
-from depthrig.dataset.writer import STAGING, staged_path
+from depthrig.dataset.writer import STAGING, close_interrupted, staged_path
 from depthrig.formats.files import sync, write_atomic
 from depthrig.formats.layout import DRIVES, drive_folders
 
-SCRATCH = ".merging"
+log = logging.getLogger(__name__)
 
 
 class Merged(NamedTuple):
@@ -41,10 +42,10 @@ class Merged(NamedTuple):
 
 
 def merge(path: Path, root: Path) -> Merged:
-    with _scratch(root) as scratch:
+    with _scratch(path, root) as scratch:
         unpack(path, scratch)
         incoming = _verified(path, scratch)
-        settle(root)
+        close_interrupted(root)
         with dataset_lock(root):
             ours = [Drive(folder) for folder in drive_folders(root)]
             if len({drive.simulated for drive in [*ours, *incoming]}) > 1:
@@ -54,28 +55,39 @@ def merge(path: Path, root: Path) -> Merged:
             offered = {drive: [row for row in drive.rows() if row.status == PAIR] for drive in incoming}
             new = {drive: _unseen(drive, rows, ours) for drive, rows in offered.items()}
             asked = read_withdrawals(scratch)
-            withdrawn = _mark_new(new, _remember(asked, root, ours)) + _mark_earlier(ours, asked)
-            renamed = _admit({drive: rows for drive, rows in new.items() if rows}, root)
+            try:
+                withdrawn = _mark_new(new, _remember(asked, root, ours)) + _mark_earlier(ours, asked)
+                renamed = _admit({drive: rows for drive, rows in new.items() if rows}, root)
+            except (DepthrigError, OSError, KeyboardInterrupt) as error:
+                remedy = f"{path} may be only partly merged: merge it again to finish"
+                raise DepthrigError(f"{str(error) or 'interrupted'}; {remedy}") from error
     added = sum(map(len, new.values()))
     return Merged(added, sum(map(len, offered.values())) - added, renamed, withdrawn)
 
 
 @contextmanager
-def _scratch(root: Path) -> Iterator[Path]:
+def _scratch(path: Path, root: Path) -> Iterator[Path]:
     """An empty folder on the dataset's disk, for one merge at a time. It replaces what a killed one left."""
-    scratch = root / SCRATCH
+    scratch = root / MERGING.parent
     (root / DRIVES).mkdir(parents=True, exist_ok=True)
     with flock(root, wait=True):
+        if (earlier := unfinished_merge(root)) not in (None, path.resolve()):
+            log.warning("the merge of %s was interrupted; merge it again to finish", earlier)
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
         try:
+            write_atomic(root / MERGING, bytes(path.resolve()))
             yield scratch
         finally:
             shutil.rmtree(scratch)
 
 
 def _verified(path: Path, scratch: Path) -> list[Drive]:
-    problems = check(scratch, decode=True).problems if drive_folders(scratch) else ["it holds no drive"]
+    if not drive_folders(scratch):
+        if any(scratch.glob("*/*.png")) or not read_withdrawals(scratch):
+            raise DepthrigError(f"{path} is refused: it holds no drive")
+        return []
+    problems = check(scratch, decode=True).problems
     if problems:
         named = "; ".join(problem.replace(f"{scratch}/", "") for problem in problems[:10])
         raise DepthrigError(f"{path} is refused, with {len(problems)} problem(s): {named}")

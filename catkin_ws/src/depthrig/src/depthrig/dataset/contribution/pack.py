@@ -52,13 +52,18 @@ class Packed(NamedTuple):
     pairs: int
     left_out: Counter[str]
     blurred: Counter[str]  # regions, by what found them
-    review: Path
+    withdrawn: int  # frames of any drive that the contribution takes back
+    review: Path | None  # none if there is no pair
 
 
 def pack(root: Path, out: Path, config: PackConfig) -> Packed:
     everything = Frames.open(root)
     frames, left_out = _choose(root, everything, config)
-    finder = Finder() if config.blur else None
+    withdrawals = own_withdrawals(everything.drives)
+    withdrawn = sum(map(len, withdrawals.values()))
+    if not frames and not (withdrawn and left_out[quality.WITHDRAWN]):
+        raise DepthrigError(f"there is no pair to pack: {quality.describe(left_out)}")
+    finder = Finder() if config.blur and frames else None
     blurred: Counter[str] = Counter()
     indexes: dict[Drive, list[Row]] = {}
     with new_output(out, replace=True) as unfinished:
@@ -79,13 +84,13 @@ def pack(root: Path, out: Path, config: PackConfig) -> Packed:
                 infos[name] = _public_info(drive, rows, config)
                 archive.add(f"{DRIVES}/{name}/frames.csv", format_rows(rows))
                 archive.add(f"{DRIVES}/{name}/drive.json", json.dumps(infos[name], indent=1) + "\n")
-            archive.add(WITHDRAWALS, format_withdrawals(own_withdrawals(everything.drives)))
+            archive.add(WITHDRAWALS, format_withdrawals(withdrawals))
             archive.add(LICENCE, papers.licence(config.licence, config.author))
-            archive.add(DATASHEET, papers.datasheet(frames, infos, left_out, blurred))
+            archive.add(DATASHEET, papers.datasheet(frames, infos, left_out, blurred, config.keep_poor))
             archive.finish()
         sync(unfinished)
         first_page = review.move_to(out)
-    return Packed(len(frames), left_out, blurred, first_page)
+    return Packed(len(frames), left_out, blurred, withdrawn, first_page)
 
 
 def _choose(root: Path, everything: Frames, config: PackConfig) -> tuple[Frames, Counter[str]]:
@@ -94,8 +99,6 @@ def _choose(root: Path, everything: Frames, config: PackConfig) -> tuple[Frames,
     easy = ~theirs & config.only_hard & np.isnan(hard_errors(root, frames.names))
     left_out.update({"contributed by others": int(theirs.sum()), "not marked as hard": int(easy.sum())})
     frames = frames.take(~theirs & ~easy)
-    if not frames:
-        raise DepthrigError(f"there is no pair to pack: {quality.describe(left_out)}")
     for number in np.unique(frames.owner):
         if frames.drives[number].simulated and not config.simulated:
             raise DepthrigError(f"drive {frames.drives[number].id} is simulated; give --simulated to pack it")

@@ -16,6 +16,11 @@ LICENCES = {
     "CC-BY-NC-SA-4.0": "licenses/by-nc-sa/4.0",
     "CC0-1.0": "publicdomain/zero/1.0",
 }
+_ONLY_WITHDRAWALS = """# Datasheet
+
+This contribution holds no pairs. It lists the frames that their contributor has withdrawn:
+`depthrig merge FILE DATA` marks them in a dataset.
+"""
 
 
 def licence(name: str, author: str) -> str:
@@ -27,9 +32,15 @@ def licence(name: str, author: str) -> str:
 
 
 def datasheet(
-    frames: Frames, infos: dict[str, dict[str, Any]], left_out: Counter[str], blurred: Counter[str]
+    frames: Frames,
+    infos: dict[str, dict[str, Any]],
+    left_out: Counter[str],
+    blurred: Counter[str],
+    poor: bool,
 ) -> str:
-    """Markdown. `infos` holds each packed drive's drive.json, by name."""
+    """Markdown. `infos` holds each packed drive's drive.json, by name; `poor`, that poor frames are in."""
+    if not infos:
+        return _ONLY_WITHDRAWALS
     terms = next(iter(infos.values()))["contribution"]
     first, last = np.sort(frames.names)[[0, -1]].astype("datetime64[ns]").astype("datetime64[D]")
     simulated = sum(info["simulated"] for info in infos.values())
@@ -42,7 +53,8 @@ def datasheet(
         "",
         f"- Licence: {terms['licence']}; LICENSE names the contributor.",
         f"- Collected: {first} to {last} (UTC), in {len(infos)} drive(s), of which {simulated} simulated.",
-        f"- Pairs: {len(frames):,}; {quality.describe(left_out)}.",
+        f"- Pairs: {len(frames):,}; {quality.describe(left_out)}."
+        + " Poor and repeated frames are kept." * poor,
         f"- With normals and boundaries: {np.isfinite(frames.column('normal_crc32')).sum():,}.",
         f"- Labels a frame (median): {_median(frames.column('labels'))}.",
         f"- Speed in m/s (median): {_median(frames.column('speed_mps'))}.",

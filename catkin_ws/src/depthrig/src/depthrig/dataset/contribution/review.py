@@ -44,13 +44,14 @@ class ReviewSheet:
             self._write(-(-self._added // PAGE_FRAMES))
             self._figures = []
 
-    def move_to(self, tar: Path) -> Path:
+    def move_to(self, tar: Path) -> Path | None:
         """Put the pages beside the finished tar, in place of an earlier sheet. Returns the first."""
+        page_path(tar, 1).unlink(missing_ok=True)
         for stale in tar.parent.glob(f"{glob.escape(tar.stem)}.review-[0-9]*.html"):
             stale.unlink()
         for number in self._pages:
             page_path(self._tar, number).replace(page_path(tar, number))
-        return page_path(tar, 1)
+        return page_path(tar, 1) if self._pages else None
 
     def _write(self, number: int) -> None:
         links = (tag("a", other, href=quote(page_path(self._tar, other).name)) for other in self._pages)
