@@ -45,7 +45,9 @@ def test_kitti_layout(originals, run, tmp_path):
 def test_webdataset_shards(data, run, tmp_path, monkeypatch):
     webdataset = pytest.importorskip("webdataset")
     monkeypatch.setattr(shards, "SHARD_PAIRS", 5)
-    run("export", data, "--format", "webdataset", "--out", tmp_path / "shards")
+    said = run("export", data, "--format", "webdataset", "--out", tmp_path / "shards")
+    written = sum(len(Dataset(data, split=part)) for part in ("train", "val", "test"))
+    assert f": {written} pairs" in said and f"{len(Dataset(data)) - written} between the splits" in said
     files = sorted(map(str, tmp_path.glob("shards/train-*.tar")))
     wanted = {sample["name"]: sample for sample in Dataset(data, split="train")}
     assert len(files) > 1

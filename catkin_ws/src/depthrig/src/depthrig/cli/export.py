@@ -36,6 +36,7 @@ def run(args: argparse.Namespace) -> None:
     frames, left_out = quality.choose(everything, args.city, args.drive, args.keep_poor or kind in RECORDINGS)
     if not frames:
         raise DepthrigError(f"there is no pair to export: {quality.describe(left_out)}")
+    written = len(frames)
     if kind in RECORDINGS:
         drives = sorted({frames.drives[number].id for number in frames.owner})
         if len(drives) > 1:
@@ -44,8 +45,9 @@ def run(args: argparse.Namespace) -> None:
             )
         (write_bag if kind == "bag" else write_mcap)(args.out, playback(frames))
     else:
-        (export_kitti if kind == "kitti" else export_shards)(
-            frames, split_pairs(everything, frames), args.out
-        )
-    print(f"{args.out}: {len(frames):,} pairs, {quality.describe(left_out)}")
+        parts = split_pairs(everything, frames)
+        written = sum(map(len, parts.values()))
+        left_out["between the splits"] = len(frames) - written
+        (export_kitti if kind == "kitti" else export_shards)(frames, parts, args.out)
+    print(f"{args.out}: {written:,} pairs, {quality.describe(left_out)}")
     print("An export blurs nothing. To publish one, export from a dataset merged from `depthrig pack`.")
