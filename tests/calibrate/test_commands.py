@@ -20,6 +20,10 @@ def calibrate(*words):
     return main(["calibrate", *map(str, words)])
 
 
+def evidence_in(path):
+    return yaml.safe_load(path.read_text()).get("evidence")
+
+
 @pytest.fixture(scope="module")
 def held(tmp_path_factory):
     folder = tmp_path_factory.mktemp("captures") / "año 1"
@@ -39,7 +43,7 @@ def test_hand_held_board_with_bad_views(held, tmp_path, capsys):
     out = tmp_path / "rig.yaml"
     out.write_text("the previous rig")
     assert calibrate("extrinsics", held, "--board", "5x7", "--square", 0.08, "--out", out) == 0
-    rig, evidence = load_rig(out), yaml.safe_load(out.read_text())["evidence"]["extrinsic"]
+    rig, evidence = load_rig(out), evidence_in(out)["extrinsic"]
     assert rig.camera.size == (1280, 960)
     assert projection_error_px(rig, load_rig(held / "truth.yaml")) < 0.15
     assert len(evidence["views_used"]) == 18
@@ -115,6 +119,13 @@ def test_lens_then_extrinsic(held, tmp_path):
     assert "camera_from_lidar" not in lens.read_text()
     assert calibrate("extrinsics", held, "--camera", lens, "--out", rig) == 0
     assert projection_error_px(load_rig(rig), load_rig(held / "truth.yaml")) < 0.15
+    solved = evidence_in(rig)
+    assert solved.keys() == {"lens", "extrinsic"} and solved["lens"] == evidence_in(lens)["lens"]
+    assert calibrate("import", rig, "--out", copy := tmp_path / "copy.yaml") == 0
+    assert evidence_in(copy) == solved
+    assert calibrate("import", rig, "--camera", held / "truth.yaml", "--out", rig) == 0
+    assert evidence_in(rig) is None
+    assert not rig.with_suffix(".html").exists() and any(tmp_path.glob("rig-*.html"))
 
 
 def test_real_lens_with_odd_images(shared_data, tmp_path, capsys):

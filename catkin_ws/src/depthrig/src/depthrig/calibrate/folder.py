@@ -14,7 +14,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from depthrig.calibrate.board import Board
-from depthrig.calibrate.results import save_result
+from depthrig.calibrate.results import LENS_NAME, save_result
 from depthrig.calibrate.views import View, add_cloud, check_other_sizes, view_image
 from depthrig.core.camera import Camera, Rig
 from depthrig.core.errors import DepthrigError
@@ -54,17 +54,16 @@ def list_captures(folder: Path) -> list[Capture]:
     images = _files(folder, ("images",), IMAGE_SUFFIXES)
     clouds = _files(folder, ("pcds", "pcd", "clouds"), CLOUD_SUFFIXES)
     stems = {image.stem for image in images}
-    captures = []
-    for image in images:
-        same = [cloud for cloud in clouds if cloud.stem == image.stem]
-        longer = [c for c in clouds if c.stem not in stems and c.stem.rpartition("_")[0] == image.stem]
-        captures.append(Capture(image, max(same or longer, key=lambda c: c.stat().st_size, default=None)))
-    return captures
+    best = {
+        cloud.stem if cloud.stem in stems else cloud.stem.rpartition("_")[0]: cloud
+        for cloud in sorted(clouds, key=lambda cloud: (cloud.stem in stems, cloud.stat().st_size))
+    }
+    return [Capture(image, best.get(image.stem)) for image in images]
 
 
 def lens_file(folder: Path) -> Path:
     """The lens that goes with the captures. ACSC's files cannot hold a fisheye, so camera.yaml may."""
-    for name in ("intrinsic", "camera.yaml"):
+    for name in ("intrinsic", LENS_NAME):
         if (folder / name).exists():
             return folder / name
     raise DepthrigError(f"{folder} has no files 'intrinsic' and 'distortion'; give the lens with --camera")
@@ -84,7 +83,7 @@ def save_capture(folder: Path, name: str, image: np.ndarray, cloud: np.ndarray |
 
 def save_lens(folder: Path, camera: Camera, **extra: Any) -> None:
     """Put the lens where `lens_file` finds it."""
-    save_result(folder / "camera.yaml", camera, **extra)
+    save_result(folder / LENS_NAME, camera, **extra)
     if camera.model != "equidistant":
         save_acsc_camera(folder, camera)
 

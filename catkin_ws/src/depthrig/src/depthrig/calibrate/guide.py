@@ -73,7 +73,7 @@ class _Hold:
 
 
 class Guide:
-    """With a `camera`, the lens stage is skipped. `say` gets each line for the terminal."""
+    """With a `camera`, the lens stage is skipped, and `evidence` is that lens's. `say` feeds the terminal."""
 
     def __init__(
         self,
@@ -83,10 +83,10 @@ class Guide:
         camera: Camera | None = None,
         say: Callable[[str], None] = print,
         simulated: bool = False,
+        evidence: dict[str, Any] | None = None,
     ) -> None:
         self._board, self._out, self._captures, self._camera, self._say = board, out, captures, camera, say
-        self._extra: dict[str, Any] = {"simulated": True} if simulated else {}
-        self._evidence: dict[str, Any] = {}
+        self._simulated, self._evidence = simulated, dict(evidence or {})
         self._stage = _EXTRINSIC if camera else _LENS
         self._views: list[tuple[str, View]] = []  # this stage's, each with its place
         self._sections: list[html.Html] = []
@@ -157,7 +157,7 @@ class Guide:
         size = grey.shape[1], grey.shape[0]
         if self._size is None and self._camera:
             self._camera = fit_rig(Rig(self._camera, np.eye(4)), *size).camera
-            save_lens(self._captures, self._camera)
+            save_lens(self._captures, self._camera, evidence=self._evidence)
         self._size = self._size or size
         if size != self._size:
             raise DepthrigError(
@@ -281,7 +281,7 @@ class Guide:
         rig = Rig(camera, camera_from_lidar)
         page = report.report_page(report.extrinsic_section(views, rig, evidence), *self._sections)
         lines = save_result(
-            self._out, rig, page, **self._extra, evidence=self._evidence | {"extrinsic": evidence}
+            self._out, rig, page, simulated=self._simulated, evidence=self._evidence | {"extrinsic": evidence}
         )
         self._announce(report.summary(evidence) | {"Mounting": report.describe_mounting(rig)})
         self.last_picture = report.draw_view(self._taken()[-1][1], rig)

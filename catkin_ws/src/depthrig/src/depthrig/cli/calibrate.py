@@ -90,21 +90,21 @@ def _intrinsics(args: argparse.Namespace) -> None:
 def _extrinsics(args: argparse.Namespace) -> None:
     from depthrig.calibrate import folder, report
     from depthrig.calibrate.board import Board
-    from depthrig.calibrate.results import save_result
+    from depthrig.calibrate.results import earlier_evidence, save_result
     from depthrig.calibrate.views import extrinsic_from_views
     from depthrig.core.camera import Rig
     from depthrig.formats.rig_exchange import import_camera
 
     board = Board.parse(args.board, args.square)
-    captures = folder.list_captures(args.folder)
-    views, camera = folder.read_views(
-        captures, import_camera(args.camera or folder.lens_file(args.folder)), board
-    )
+    captures, lens = folder.list_captures(args.folder), args.camera or folder.lens_file(args.folder)
+    views, camera = folder.read_views(captures, import_camera(lens), board)
     with _verdicts(views):
         camera_from_lidar, evidence = extrinsic_from_views(views, camera, board)
     rig = Rig(camera, camera_from_lidar)
     page = report.report_page(report.extrinsic_section(views, rig, evidence))
-    lines = save_result(args.out, rig, page, evidence={"extrinsic": evidence})
+    lines = save_result(
+        args.out, rig, page, evidence=earlier_evidence(lens, camera) | {"extrinsic": evidence}
+    )
     _print(report.summary(evidence) | {"Mounting": report.describe_mounting(rig)}, lines)
 
 
@@ -124,8 +124,8 @@ def _board(args: argparse.Namespace) -> None:
 
 def _import(args: argparse.Namespace) -> None:
     from depthrig.calibrate import report
-    from depthrig.calibrate.results import save_result
-    from depthrig.formats.rig import make_rig
+    from depthrig.calibrate.results import earlier_evidence, save_result
+    from depthrig.formats.rig import camera_to_dict, rig_from_dict
     from depthrig.formats.rig_exchange import import_calibration, import_camera
 
     found = import_calibration(args.source, args.index)
@@ -133,12 +133,16 @@ def _import(args: argparse.Namespace) -> None:
     if camera is None:
         raise DepthrigError(f"{args.source} holds a transform but no lens; give the lens with --camera")
     figures = {"Read": found.kind, "Lens": report.describe_lens(camera)}
+    evidence = earlier_evidence(args.source, camera, found.camera_from_lidar)
+    evidence |= earlier_evidence(args.camera, camera) if args.camera else {}
     if found.camera_from_lidar is None:
         figures["Mounting"] = "not in this file; solve it with 'depthrig calibrate extrinsics'"
-        _print(figures, save_result(args.out, camera))
+        _print(figures, save_result(args.out, camera, evidence=evidence))
     else:
-        rig = make_rig(camera, found.camera_from_lidar, args.source)
-        _print(figures | {"Mounting": report.describe_mounting(rig)}, save_result(args.out, rig))
+        mounting = {"camera_from_lidar": found.camera_from_lidar, "evidence": evidence}
+        rig = rig_from_dict(camera_to_dict(camera) | mounting, args.source)
+        figures["Mounting"] = report.describe_mounting(rig)
+        _print(figures, save_result(args.out, rig, evidence=evidence))
 
 
 def _export(args: argparse.Namespace) -> None:

@@ -12,7 +12,7 @@ from std_msgs.msg import String
 
 from depthrig.calibrate.board import Board
 from depthrig.calibrate.guide import Guide
-from depthrig.calibrate.results import check_destination
+from depthrig.calibrate.results import check_destination, earlier_evidence
 from depthrig.core.errors import DepthrigError
 from depthrig.formats.clouds import parse_cloud
 from depthrig.formats.images import parse_image
@@ -41,9 +41,10 @@ def _make_guide() -> Guide:
     check_destination(out)
     lens = path_param("lens")
     camera = import_camera(lens) if lens else None
+    evidence = earlier_evidence(lens, camera) if lens and camera else None
     captures = out.parent / "captures" / time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     captures.mkdir(parents=True)
-    return Guide(board, out, captures, camera, _say, simulated)
+    return Guide(board, out, captures, camera, _say, simulated, evidence)
 
 
 def _subscribe(topic: str, limit: int) -> deque[Message]:
