@@ -5,14 +5,8 @@ python benchmarks/calibrate.py speed
 """
 
 import argparse
-import functools
-import itertools
-import statistics
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import cv2
@@ -23,13 +17,9 @@ from depthrig.calibrate.views import add_cloud, extrinsic_from_views, view_image
 from depthrig.core.camera import Rig
 from depthrig.sim.boards import FAULTS, captures, projection_error_px, write_captures
 from depthrig.sim.rig import default_rig
+from measure import depthrig
 
 BOARD, VIEWS = Board(7, 5, 0.08), 18
-PEAK = """import sys
-from depthrig.cli.main import main
-status = main()
-print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")))
-sys.exit(status)"""
 
 
 def accuracy(seeds: range) -> None:
@@ -64,33 +54,17 @@ def opencv_corners(folder: Path) -> None:
         cv2.findChessboardCornersSB(cv2.imread(str(image), cv2.IMREAD_GRAYSCALE), (BOARD.columns, BOARD.rows))
 
 
-def median_s(work: Callable[[], object], repeats: int = 3) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
-def run(*words: object) -> float:
-    """Run a step, and return its peak memory in MB."""
-    launcher = [sys.executable, "-c", PEAK, "calibrate", *map(str, words)]
-    return int(subprocess.check_output(launcher).split()[-2]) / 1024
-
-
-def speed(seed: int, held: bool, copies: int) -> None:
+def speed(seed: int, held: bool) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_captures(folder, seed, VIEWS, held)
-        for file, copy in itertools.product(list(folder.glob("*/*")), range(1, copies)):
-            file.with_stem(f"{file.stem}-{copy}").symlink_to(file)
-        figures = []
-        for step in ("extrinsics", "intrinsics"):
-            work = functools.partial(run, step, folder, "--out", folder / "out.yaml")
-            figures.append(f"{step} {median_s(work):.2f} s, {work():.0f} MB")
-        figures.append(f"OpenCV's image corners alone {median_s(lambda: opencv_corners(folder), 1):.2f} s")
-        print(f"{VIEWS * copies} views, {'hand-held' if held else 'pole'}:", "; ".join(figures), flush=True)
+        print(f"{VIEWS} views, {'hand-held' if held else 'pole'}:")
+        for step in "extrinsics", "intrinsics":
+            costs = [depthrig("calibrate", step, folder, "--out", folder / "out.yaml") for _ in range(3)]
+            print(f"  {step}: {sorted(costs)[1]}")
+        start = time.perf_counter()
+        opencv_corners(folder)
+        print(f"  OpenCV's image corners alone: {time.perf_counter() - start:.2f} s")
 
 
 if __name__ == "__main__":
@@ -102,5 +76,5 @@ if __name__ == "__main__":
     if args.what == "accuracy":
         accuracy(range(args.first_seed, args.first_seed + args.seeds))
     else:
-        for held, copies in ((False, 1), (True, 1), (True, 10)):
-            speed(args.first_seed, held, copies)
+        for held in False, True:
+            speed(args.first_seed, held)

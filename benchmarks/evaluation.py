@@ -4,14 +4,12 @@ python benchmarks/evaluation.py DATA RUN
 """
 
 import argparse
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from depthrig.learn.frames import find_frames
+from measure import depthrig, timed
 
 # Eight metrics, overall only: no si-RMSE, SDR, ranges or cities.
 USUAL = """
@@ -29,15 +27,6 @@ print(np.mean(rows, axis=0))
 """
 
 
-def timed(name: str, *command: object) -> None:
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, command)], stdout=subprocess.DEVNULL)
-    _, process.returncode, usage = os.wait4(process.pid, 0)
-    if process.returncode:
-        raise SystemExit(f"{name} failed")
-    print(f"{name:<44}{time.perf_counter() - start:6.1f} s{usage.ru_maxrss / 1024:6.0f} MB")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a dataset at paper geometry")
@@ -51,18 +40,9 @@ def main() -> None:
             for index in range(count):
                 for kind, ending in ("image", ""), ("depth", "_depth"):
                     (truth / f"{index}{ending}.png").symlink_to(frames[index % len(frames)].paths[kind])
-            timed(f"{count}: predict", "-m", "depthrig", "predict", truth, "--model", args.run, "--out", out)
-            timed(
-                f"{count}: evaluate --predictions",
-                "-m",
-                "depthrig",
-                "evaluate",
-                "--predictions",
-                out,
-                "--truth",
-                truth,
-            )
-            timed(f"{count}: the usual script", "-c", USUAL, truth, out)
+            print(f"{count}: predict: {depthrig('predict', truth, '--model', args.run, '--out', out)}")
+            print(f"{count}: evaluate: {depthrig('evaluate', '--predictions', out, '--truth', truth)}")
+            print(f"{count}: the usual script: {timed(sys.executable, '-c', USUAL, truth, out)}")
 
 
 if __name__ == "__main__":

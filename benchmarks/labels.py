@@ -9,11 +9,8 @@
 import argparse
 import contextlib
 import io
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import cv2
@@ -21,13 +18,14 @@ import numpy as np
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
-from depthrig.cli.main import main as depthrig
 from depthrig.core.colour import overlay
 from depthrig.core.projection import render_depth
 from depthrig.dataset.drive import open_drives
 from depthrig.formats.png import read_depth, read_image
 from depthrig.sim.recording import Recording, Sensors
 from depthrig.sim.street import Scenario, Street
+from measure import depthrig
+from recordings import run
 from scoring import Kitti, ingested, score_drive, score_one_scan, truths
 
 DRIVES = {
@@ -50,7 +48,7 @@ def quietly(work, *args):
 
 
 def label(drive, *words):
-    quietly(depthrig, ["label", str(drive.root), *words])
+    quietly(run, "label", drive.root, *words)
     drive.reload()
 
 
@@ -92,14 +90,10 @@ def speed(args, scratch):
     street = Street(Scenario(args.seed, args.seconds, turns=True))
     drive = quietly(ingested, scratch, Recording(street, Sensors()), "--geometry", args.geometry)
     for words in [], ["--surfaces"]:
-        start = time.perf_counter()
-        command = [sys.executable, "-m", "depthrig", "label", str(drive.root), *words]
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-        wall_s, cpu_s = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+        cost = depthrig("label", drive.root, *words)
         print(
-            f"label {' '.join(words):10} exit {status}, {wall_s:.1f} s, "
-            f"{args.seconds / wall_s:.1f}x real time, {100 * cpu_s / args.seconds:.0f} ms of CPU a frame, "
-            f"{usage.ru_maxrss / 1024:.0f} MB at most"
+            f"label {' '.join(words):10} {cost}; {args.seconds / cost.wall_s:.1f}x real time, "
+            f"{100 * cost.cpu_s / args.seconds:.0f} ms of CPU a frame"
         )
 
 
@@ -115,8 +109,8 @@ def kitti(args, scratch):
         f"{(errors < 0.05 + 0.01 * own).mean():.1%} within 5 cm + 1%, "
         f"{(errors < 0.05 * own).mean():.1%} within 5%"
     )
-    depthrig(["ingest", str(data.folder), "--city", "karlsruhe", "--out", str(scratch), "--geometry", "full"])
-    depthrig(["label", str(scratch), "--surfaces"])
+    run("ingest", data.folder, "--city", "karlsruhe", "--out", scratch, "--geometry", "full")
+    run("label", scratch, "--surfaces")
     print(f"road normals: median {np.median(data.road_tilts_deg(open_drives(scratch)[0])):.2f} deg from up")
 
 

@@ -1,11 +1,10 @@
-"""Reading and ingesting LVX files and packet captures, short and ten times as long.
+"""Reading LVX files and packet captures, beside a reader that unpacks point by point.
 
 .venv/bin/python benchmarks/livox_files.py [--seconds 6]
 """
 
 import argparse
 import struct
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,17 +16,9 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
 from depthrig.pipeline.sources.livox import read_sweeps
 from depthrig.sim.devices.loop import FRAME_NS, FRAME_PHASE_NS, Loop, load_loop
-from harness import REPOSITORY
 from sensors.livox_wire import PACKET_NS, ethernet, lvx, pcap, pcapng, street_packets
 
 START_NS = 1_800_000_000 * 10**9
-# A child's peak memory starts from its parent's, so a small process stands between.
-MEASURE = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True)
-use = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(use.ru_utime + use.ru_stime, use.ru_maxrss / 1000)
-"""
 
 
 def write_recordings(loop: Loop, folder: Path, seconds: int) -> list[Path]:
@@ -56,28 +47,17 @@ def point_by_point(payloads: list[bytes]) -> list[tuple[float, ...]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=6, help="the short recording's length")
-    short = parser.parse_args().seconds
+    parser.add_argument("--seconds", type=int, default=6)
+    seconds = parser.parse_args().seconds
     with tempfile.TemporaryDirectory() as scratch:
         loop = load_loop(Path(scratch))
         payloads, started = street_packets(loop, 0, 2500), time.process_time()
         point_by_point(payloads)
         print(f"point by point: {(time.process_time() - started) * 100:.1f} ms a sweep")
-        for seconds in (short, 10 * short):
-            (folder := Path(scratch) / str(seconds)).mkdir()
-            for path in write_recordings(loop, folder, seconds):
-                started = time.process_time()
-                count = sum(1 for _ in read_sweeps(path))
-                read_ms = (time.process_time() - started) * 1000 / count
-                command = [sys.executable, "-c", MEASURE, sys.executable, "-m", "depthrig", "ingest", path]
-                command += ["--images", folder / "images", "--out", folder / path.suffix[1:]]
-                command += ["--rig", REPOSITORY / "launch" / "simulated_rig.yaml"]
-                lines = subprocess.check_output(command, text=True).splitlines()
-                cpu_s, peak_mb = map(float, lines[-1].split())
-                print(
-                    f"{seconds:4} s {path.suffix:8} read: {read_ms:.2f} ms a sweep;"
-                    f"  ingest: {cpu_s:.1f} s of CPU, {peak_mb:.0f} MB, {lines[0].partition(' in ')[0]}"
-                )
+        for path in write_recordings(loop, Path(scratch), seconds):
+            started = time.process_time()
+            count = sum(1 for _ in read_sweeps(path))
+            print(f"{path.suffix}: {(time.process_time() - started) * 1000 / count:.2f} ms a sweep")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ import argparse
 import sys
 import tempfile
 import time
-import xmlrpc.client
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from depthrig.learn.spec import Geometry
 from depthrig.sim.recording import Recording, Sensors, write_bag
 from depthrig.sim.rig import default_rig
 from depthrig.sim.street import Scenario, Street
+from measure import node_pid, process_figures
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 import toy_models
@@ -28,22 +28,13 @@ from inference_replay import SURFACE_TOPICS, TOPICS, Replay
 from recordings import counts
 
 
-def usage(ros: Ros) -> tuple[float, float]:
-    """The node's CPU seconds and its resident megabytes."""
-    pid = xmlrpc.client.ServerProxy(ros.master.lookupNode("/benchmark", "/pixelbins")[2]).getPid(
-        "/benchmark"
-    )[2]
-    fields = Path(f"/proc/{pid}/stat").read_text().split()
-    return (int(fields[13]) + int(fields[14])) / 100, int(fields[23]) * 4096 / 1e6
-
-
 def measure(name: str, folder: Path, bag: Path, rig: Path, topics: list[str]) -> None:
     with redirect_stdout(None), Ros(folder / "ros") as ros:
         replay = Replay(ros, folder, topics, rig, model=folder, rig=rig)
-        before, _ = usage(ros)
+        before, _ = process_figures(pid := node_pid(ros.master, "/pixelbins"))
         replay.play(bag).wait()
         time.sleep(1)
-        after, megabytes = usage(ros)
+        after, megabytes = process_figures(pid)
         ros.stop(replay.collector)
         arrivals, collected = [arrival for _, arrival in replay.heard("depth")], counts(replay.data)
         scored = len(replay.heard("error"))

@@ -3,15 +3,14 @@
 python benchmarks/page.py
 """
 
-import os
 import re
 import sys
 import tempfile
 import time
-import xmlrpc.client
 from pathlib import Path
 
 from depthrig.dataset.drive import open_drives
+from measure import node_pid, process_figures
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from browser import open_page
@@ -21,11 +20,9 @@ SPELL_S = 25
 
 
 def cpu_s(pid: int, *, descendants: bool = False) -> float:
-    process = Path(f"/proc/{pid}")
-    ticks = sum(map(int, (process / "stat").read_text().rpartition(")")[2].split()[11:13]))
-    lists = process.glob("task/*/children") if descendants else ()
+    lists = Path(f"/proc/{pid}").glob("task/*/children") if descendants else ()
     children = [int(child) for path in lists for child in path.read_text().split()]
-    return ticks / os.sysconf("SC_CLK_TCK") + sum(cpu_s(child, descendants=True) for child in children)
+    return process_figures(pid)[0] + sum(cpu_s(child, descendants=True) for child in children)
 
 
 def watch(title: str, data: Path, collector: int, browser: int = 0) -> None:
@@ -47,8 +44,7 @@ def main() -> None:
         launch = ros.launch("collect.launch", simulate="true", out=data, page_port=0)
         url = wait_for(lambda: re.search(r"The page is at (\S+)", launch.log.read_text()), "the page")[1]
         wait_for(lambda: len(list(data.glob("*/*_depth.png"))) > 30, "pairs")
-        node = xmlrpc.client.ServerProxy(ros.master.lookupNode("/benchmark", "/collector")[2])
-        collector = node.getPid("/benchmark")[2]
+        collector = node_pid(ros.master, "/collector")
         watch("page closed", data, collector)
         with open_page(url) as page:
             session = page.context.browser.new_browser_cdp_session()
