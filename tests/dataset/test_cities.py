@@ -86,7 +86,7 @@ def test_real_limits_agree_with_opencv(shared_data):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("{", "not usable GeoJSON"),
+        ("{", "not JSON.*line 1"),
         (
             json.dumps({"type": "FeatureCollection", "features": [feature("", square(0, 0, 1))] * 2}),
             "no 'name'",

@@ -1,6 +1,5 @@
 """Which city a position lies in, from a folder of GeoJSON city limits."""
 
-import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 
 from depthrig.core.errors import DepthrigError
 from depthrig.core.scan import SECOND_NS, Fix
-from depthrig.formats.files import read_text
+from depthrig.formats.files import list_files, read_json
 from depthrig.formats.layout import UNSORTED, city_slug
 
 GEOJSON_LIMIT_BYTES = 32 << 20
@@ -47,15 +46,17 @@ class Limit:
 
 def load_limits(folder: Path) -> list[Limit]:
     """The polygons of every .geojson and .json file, smallest first, so that an enclave wins."""
-    paths = [folder] if folder.is_file() else sorted(folder.glob("[!.]*"))
-    paths = [path for path in paths if path.suffix.lower() in (".geojson", ".json")]
+    paths = [folder] if folder.is_file() else list_files(folder, (".geojson", ".json"))
     if not paths:
         raise DepthrigError(f"{folder} holds no city limits; give a folder of .geojson files")
     limits = []
     for path in paths:
+        document = read_json(path, GEOJSON_LIMIT_BYTES)
         try:
-            found = _limits(json.loads(read_text(path, GEOJSON_LIMIT_BYTES)), path.stem)
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError, DepthrigError) as error:
+            found = _limits(document, path.stem)
+        except KeyError as error:
+            raise DepthrigError(f"{path} is not usable GeoJSON: an object lacks the key {error}") from error
+        except (ValueError, IndexError, TypeError, AttributeError, DepthrigError) as error:
             raise DepthrigError(f"{path} is not usable GeoJSON: {error}") from error
         if not found:
             raise DepthrigError(f"{path} holds no Polygon or MultiPolygon")

@@ -30,14 +30,14 @@ def load_kitti_rig(folder: Path, camera: int = 2) -> Rig:
 def read_timestamps(path: Path) -> list[int | None]:
     """Nanoseconds, a line each, read as UTC. KITTI leaves the line of a lost frame empty."""
     try:
-        times = [np.datetime64(line.strip(), "ns") for line in read_text(path).splitlines()]
+        times = [np.datetime64(line.strip(), "ns") for line in read_text(path).rstrip().splitlines()]
     except ValueError as error:
         raise DepthrigError(f"{path} must hold a date and time on each line: {error}") from None
     return [None if np.isnat(time) else int(time.astype(np.int64)) for time in times]
 
 
 def _entry(path: Path, key: str, *shape: int) -> np.ndarray:
-    entries = dict(line.partition(":")[::2] for line in read_text(path).splitlines())
+    entries = dict(line.strip().partition(":")[::2] for line in read_text(path).splitlines())
     try:
         return np.array(entries[key].split(), float).reshape(shape)
     except (KeyError, ValueError):

@@ -1,20 +1,22 @@
 """Point clouds on disk: PCL's .pcd (ascii, binary, binary_compressed) and .npy tables."""
 
 import io
+import re
 import struct
 import warnings
 from pathlib import Path
-from typing import BinaryIO
 
 import lzf
 import numpy as np
 
 from depthrig.core.errors import DepthrigError
+from depthrig.formats.files import check_size, read_bytes
 
 CLOUD_SUFFIXES = (".npy", ".pcd")
-MAX_CLOUD_BYTES = 1 << 30
-_MAX_HEADER_LINES = 100
-_MAX_LINE_BYTES = 4096
+CLOUD_LIMIT_BYTES = 1 << 30
+_HEADER_BYTES = 1 << 16
+_HEADER_END = re.compile(rb"(?i)[\r\n]\s?DATA[ \t]+\w+[ \t]*(\r\n?|\n|$)")
+_PLAIN_SEPARATORS = bytes.maketrans(b",\r", b" \n")
 _REFLECTIVITY_FIELDS = ("intensity", "reflectivity", "reflectance", "i")
 
 
@@ -39,22 +41,24 @@ def read_cloud(path: Path) -> np.ndarray:
 
 def read_pcd(path: Path) -> dict[str, np.ndarray]:
     """Read every field of a .pcd file, by lower-case name: (N,), or (N, COUNT) where COUNT is over 1."""
-    _check_size(path, path.stat().st_size)
-    with path.open("rb") as file:
-        try:
-            header = _read_header(file)
-            names = [name.lower() for name in header["FIELDS"]]
-            record = _record_type(header)
-            # Some writers leave WIDTH and HEIGHT at 0; old ones give no POINTS.
-            count = int(header["POINTS"][0]) if "POINTS" in header else _width_by_height(header)
-            if count < 0:
-                raise ValueError("POINTS is negative")
-            _check_size(path, count * record.itemsize)
-            columns = _DECODERS[header["DATA"][0].lower()](file, record, count)
-        except KeyError as error:
-            raise DepthrigError(f"{path} is not a PCD file: missing or unknown {error}") from error
-        except (ValueError, TypeError, IndexError, struct.error) as error:
-            raise DepthrigError(f"{path} is not a whole PCD file: {error}") from error
+    content = read_bytes(path, CLOUD_LIMIT_BYTES)
+    if not (end := _HEADER_END.search(content, 0, _HEADER_BYTES)):
+        raise DepthrigError(f"{path} is not a PCD file: it has no header with a DATA line")
+    lines = map(str.split, content[: end.end()].decode("utf-8-sig", "replace").splitlines())
+    header = {words[0].upper(): words[1:] for words in lines if words}
+    try:
+        names = [name.lower() for name in header["FIELDS"]]
+        record = _record_type(header)
+        # Some writers leave WIDTH and HEIGHT at 0; old ones give no POINTS.
+        count = int(header["POINTS"][0]) if "POINTS" in header else _width_by_height(header)
+        if count < 0 or not record.itemsize:
+            raise ValueError("POINTS is negative, or a point has no size")
+        check_size(f"{path}, with {count:,} points,", count * record.itemsize, CLOUD_LIMIT_BYTES)
+        columns = _DECODERS[header["DATA"][0].lower()](memoryview(content)[end.end() :], record, count)
+    except KeyError as error:
+        raise DepthrigError(f"{path} is not a PCD file: missing or unknown {error}") from error
+    except (ValueError, TypeError, IndexError, struct.error) as error:
+        raise DepthrigError(f"{path} is not a whole PCD file: {error}") from error
     return {
         name: column[:, 0] if column.shape[1] == 1 else column
         for name, column in zip(names, columns, strict=True)
@@ -62,16 +66,11 @@ def read_pcd(path: Path) -> dict[str, np.ndarray]:
     }
 
 
-def _check_size(path: Path, size: int) -> None:
-    if size > MAX_CLOUD_BYTES:
-        raise DepthrigError(f"{path} holds {size >> 20} MiB; a cloud's limit is {MAX_CLOUD_BYTES >> 20} MiB")
-
-
 def _read_npy(path: Path) -> np.ndarray:
-    _check_size(path, path.stat().st_size)
+    check_size(path, path.stat().st_size, CLOUD_LIMIT_BYTES)
     try:
         table = np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError) as error:
+    except (ValueError, EOFError, OverflowError) as error:
         raise DepthrigError(f"{path} is not a whole .npy file of numbers: {error}") from error
     if table.ndim != 2 or table.shape[1] < 4 or table.dtype.kind not in "fiu":
         raise DepthrigError(
@@ -79,17 +78,6 @@ def _read_npy(path: Path) -> np.ndarray:
             " for each point, starting with x, y, z and reflectivity"
         )
     return np.array(table[:, :4], np.float32)
-
-
-def _read_header(file: BinaryIO) -> dict[str, list[str]]:
-    header = {}
-    for _ in range(_MAX_HEADER_LINES):
-        words = file.readline(_MAX_LINE_BYTES).decode("utf-8-sig", "replace").split()
-        if words:
-            header[words[0].upper()] = words[1:]
-        if "DATA" in header:
-            break
-    return header
 
 
 def _width_by_height(header: dict[str, list[str]]) -> int:
@@ -113,28 +101,29 @@ def _check_count(found: int, count: int) -> None:
         raise ValueError(f"it ends after {found} of its {count} points")
 
 
-def _decode_ascii(file: BinaryIO, record: np.dtype, count: int) -> list[np.ndarray]:
+def _decode_ascii(body: memoryview, record: np.dtype, count: int) -> list[np.ndarray]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # numpy warns about a cloud with no points
-        table = np.loadtxt(io.BytesIO(file.read()), ndmin=2)[:count]
+        table = np.loadtxt(io.BytesIO(bytes(body).translate(_PLAIN_SEPARATORS)), ndmin=2)[:count]
     _check_count(len(table), count)
     ends = np.cumsum([record[name].shape[0] for name in record.names or ()])
+    if count and table.shape[1] != ends[-1]:
+        raise ValueError(f"its header needs {ends[-1]} numbers on a line, written with decimal points")
     return np.split(table.reshape(count, ends[-1]), ends[:-1], axis=1)
 
 
-def _decode_binary(file: BinaryIO, record: np.dtype, count: int) -> list[np.ndarray]:
-    data = file.read(count * record.itemsize)
-    _check_count(len(data) // record.itemsize, count)
-    table = np.frombuffer(data, record)
+def _decode_binary(body: memoryview, record: np.dtype, count: int) -> list[np.ndarray]:
+    _check_count(len(body) // record.itemsize, count)
+    table = np.frombuffer(body, record, count)
     return [table[name] for name in record.names or ()]
 
 
-def _decode_compressed(file: BinaryIO, record: np.dtype, count: int) -> list[np.ndarray]:
+def _decode_compressed(body: memoryview, record: np.dtype, count: int) -> list[np.ndarray]:
     """One LZF block that holds the fields one after another."""
-    packed_size, size = struct.unpack("<II", file.read(8))
+    packed_size, size = struct.unpack_from("<II", body)
     if size != count * record.itemsize:
         raise ValueError(f"its block holds {size} bytes, but its header describes {count * record.itemsize}")
-    data = (lzf.decompress(file.read()[:packed_size], size) or b"") if size else b""
+    data = (lzf.decompress(bytes(body[8 : 8 + packed_size]), size) or b"") if size else b""
     _check_count(len(data) // record.itemsize, count)
     columns, offset = [], 0
     for name in record.names or ():

@@ -1,8 +1,8 @@
 """rig.yaml, camera_info files and ACSC's folders, and the checks that every calibration must pass."""
 
 import re
-from dataclasses import replace
-from itertools import islice
+from functools import cache
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import yaml
 
 from depthrig.core.camera import MODELS, Camera, Rig
 from depthrig.core.errors import DepthrigError
-from depthrig.formats.files import read_text, write_atomic
+from depthrig.formats.files import TEXT_LIMIT_BYTES, check_size, read_text, write_atomic
 
 MAX_SIDE_PX = 16384
 MAX_BASELINE_M = 5.0
@@ -68,8 +68,7 @@ def rig_from_dict(document: dict[str, Any], source: object) -> Rig:
     camera = camera_from_dict(document, source)
     if "camera_from_lidar" not in document:
         raise DepthrigError(f"{source} has no camera_from_lidar; run 'depthrig calibrate extrinsics'")
-    rig = make_rig(camera, document["camera_from_lidar"], source)
-    return replace(rig, evidence=_figures(document.get("evidence")))
+    return make_rig(camera, document["camera_from_lidar"], source, document.get("evidence"))
 
 
 def _figures(evidence: Any, depth: int = 3) -> dict[str, Any]:
@@ -110,6 +109,9 @@ def make_camera(width: Any, height: Any, matrix: Any, distortion: Any, model: st
     count = 4 if model == "equidistant" else 8 if len(d) > 5 or model != "plumb_bob" else 5
     if d[count:].any():
         raise DepthrigError(f"{source}: the {model} model takes {count} coefficients, not {len(d)}")
+    # A decimal comma splits each coefficient in two, which can pass for a longer list.
+    if (d.any() and not (d % 1).any()) or (count > 4 and (np.abs(d[2:4]) > 0.5).any()):
+        raise DepthrigError(f"{source}: implausible distortion {d.tolist()}; write it with decimal points")
     if k[1, 0] or k[2].tolist() != [0, 0, 1]:
         raise DepthrigError(f"{source}: camera_matrix must be fx 0 cx, 0 fy cy, 0 0 1, row by row")
     fx, fy = k[0, 0], k[1, 1]
@@ -127,7 +129,7 @@ def make_camera(width: Any, height: Any, matrix: Any, distortion: Any, model: st
     return camera
 
 
-def make_rig(camera: Camera, camera_from_lidar: Any, source: object) -> Rig:
+def make_rig(camera: Camera, camera_from_lidar: Any, source: object, evidence: Any = None) -> Rig:
     """Build a rig from a file's values, refusing a transform that is not rigid or not in metres."""
     values = _array(camera_from_lidar, "camera_from_lidar", (12, 16), source)
     pose = np.append(values, [0, 0, 0, 1])[:16].reshape(4, 4)
@@ -138,11 +140,13 @@ def make_rig(camera: Camera, camera_from_lidar: Any, source: object) -> Rig:
         raise DepthrigError(f"{source}: camera_from_lidar does not hold a rotation")
     if baseline > MAX_BASELINE_M:
         raise DepthrigError(f"{source}: the sensors are {baseline:.0f} m apart; the unit must be metres")
-    if rotation[0, 2] > 0.9 and rotation[1, 0] < -0.9:
+    figures = _figures(evidence)
+    if rotation[0, 2] > 0.9 and rotation[1, 0] < -0.9 and "extrinsic" not in figures:
         raise DepthrigError(
-            f"{source}: camera_from_lidar looks inverted; it must map LiDAR points to the camera"
+            f"{source}: camera_from_lidar looks inverted; it must map LiDAR points to the camera. If the "
+            "camera lies on its side and looks to the right, solve it with 'depthrig calibrate extrinsics'"
         )
-    return Rig(camera, pose)
+    return Rig(camera, pose, figures)
 
 
 def fit_rig(rig: Rig, width: int, height: int) -> Rig:
@@ -163,7 +167,18 @@ def _centred(camera: Camera, width: int, height: int, tolerance: float) -> bool:
 
 
 class _PlainLoader(yaml.SafeLoader):
-    """Reads OpenCV's tagged matrices, and refuses repeated keys."""
+    """Reads OpenCV's tagged matrices, and refuses repeated keys and aliases that blow the document up."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        @cache
+        def expanded(node: yaml.Node) -> int:
+            if isinstance(node, yaml.ScalarNode):
+                return 1 + len(node.value)
+            parts = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+            return 1 + sum(map(expanded, parts))
+
+        check_size("with its aliases written out, it", expanded(node), TEXT_LIMIT_BYTES)
+        return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
@@ -181,10 +196,13 @@ _PlainLoader.add_constructor("tag:yaml.org,2002:opencv-matrix", _opencv_matrix)
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """A YAML (or JSON) file of keys and values, in OpenCV's dialect too."""
+    text = read_text(path).removeprefix("%YAML:1.0").expandtabs(2).replace("\N{NO-BREAK SPACE}", " ")
     try:
-        document = yaml.load(read_text(path).removeprefix("%YAML:1.0").expandtabs(2), _PlainLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise DepthrigError(f"{path} is not valid YAML: {' '.join(str(error).split())[:200]}") from None
+        # `rostopic echo` ends a message with a line of dashes.
+        document = yaml.load(text.rstrip().removesuffix("\n---"), _PlainLoader)
+    except (yaml.YAMLError, ValueError, RecursionError, DepthrigError) as error:
+        cause = " ".join(str(error).replace('in "<unicode string>",', "at").split())
+        raise DepthrigError(f"{path} is not valid YAML: {cause[:300]}") from None
     if not isinstance(document, dict):
         raise DepthrigError(f"{path} does not hold a calibration: it has no keys")
     return document
@@ -193,10 +211,12 @@ def read_yaml(path: Path) -> dict[str, Any]:
 def read_numbers(path: Path) -> np.ndarray:
     """All the numbers in a text file, whatever separates them. `#` starts a comment."""
     words = re.findall(r"[^\s,;\[\]\"]+", re.sub("#.*", "", read_text(path)))
+    if not words:
+        raise DepthrigError(f"{path} holds no numbers")
     try:
         return np.array([float(word) for word in words])
     except ValueError as error:
-        raise DepthrigError(f"{path} must hold only numbers: {error}") from None
+        raise DepthrigError(f"{path} must hold only numbers: {str(error)[:100]}") from None
 
 
 def _array(value: Any, key: str, sizes: tuple[int, ...], source: object) -> np.ndarray:
@@ -204,7 +224,7 @@ def _array(value: Any, key: str, sizes: tuple[int, ...], source: object) -> np.n
     try:
         rows = [row if isinstance(row, list | np.ndarray) else [row] for row in value]
         numbers = np.array([float(number) for row in rows[:99] for number in row[:99]])
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise DepthrigError(f"{source}: {key} is missing, or holds something other than numbers") from None
     if len(numbers) not in sizes or not np.isfinite(numbers).all():
         wanted = " or ".join(map(str, sizes))

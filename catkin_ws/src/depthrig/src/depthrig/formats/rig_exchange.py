@@ -1,6 +1,7 @@
 """Calibrations to and from other tools. Each reader states the direction of the transform that it finds."""
 
 import itertools
+import re
 import shutil
 import time
 from dataclasses import dataclass
@@ -32,7 +33,7 @@ def import_calibration(path: Path, index: int | None = None) -> Imported:
     folder = path if path.is_dir() else path.parent
     if not path.exists():
         raise DepthrigError(f"{path} does not exist")
-    if (path.name.startswith("calib_") and path.suffix == ".txt") or (path / "calib_cam_to_cam.txt").exists():
+    if re.fullmatch(r"calib_\w+_to_\w+\.txt", path.name) or (path / "calib_cam_to_cam.txt").exists():
         index = 2 if index is None else index
         rig = load_kitti_rig(folder, index)
         return Imported(f"KITTI's rectified camera {index}", rig.camera, rig.camera_from_lidar)
@@ -61,9 +62,10 @@ def import_camera(path: Path) -> Camera:
 def _from_document(document: dict[str, Any], path: Path, index: int) -> Imported:
     if "camera_matrix" in document:
         return Imported("camera_info", camera_from_dict(document, path), document.get("camera_from_lidar"))
-    if "K" in document:
+    if document.keys() & {"K", "k"}:  # ROS 1 and ROS 2
+        matrix, distortion = (document.get(key, document.get(key.lower())) for key in "KD")
         size = document["width"], document["height"]
-        camera = make_camera(*size, document["K"], document["D"], document["distortion_model"], path)
+        camera = make_camera(*size, matrix, distortion, document["distortion_model"], path)
         return Imported("a CameraInfo message", camera)
     if "cam0" in document:
         return _kalibr(document[f"cam{index}"], f"cam{index}", path)

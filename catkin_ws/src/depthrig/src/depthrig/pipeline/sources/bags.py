@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
-from pathlib import Path
+from pathlib import Path, PosixPath
+from typing import Any
 
 import mcap.exceptions
 import mcap.reader
@@ -17,7 +18,9 @@ from zstandard import ZstdError
 from depthrig.core.errors import DepthrigError
 from depthrig.formats import messages
 from depthrig.formats.clouds import standard_cloud
+from depthrig.formats.files import BoundedReader, check_size
 from depthrig.formats.messages import Message, MessageError
+from depthrig.formats.rawlog import RECORD_LIMIT_BYTES
 from depthrig.pipeline.sources.source import Source
 
 # Given a role and the topics that could fill it, pick one.
@@ -37,7 +40,19 @@ _DAMAGE = (
     RuntimeError,
     ZstdError,
     ValueError,
+    AssertionError,
+    LookupError,
+    OverflowError,
+    OSError,
 )
+METADATA_LIMIT_BYTES = 16 << 20
+
+
+class _BoundedPath(PosixPath):
+    """rosbags takes a path, and not an open file."""
+
+    def open(self, *_: Any, **__: Any) -> Any:
+        return BoundedReader(self, RECORD_LIMIT_BYTES)
 
 
 @dataclass(frozen=True)
@@ -56,6 +71,12 @@ class Bag:
             raise DepthrigError(f"{path} is empty")
         self._is_mcap = path.suffix.lower() == ".mcap"
         self._is_ros1 = path.name.lower().endswith((".bag", ".bag.active"))
+        if self._is_ros1:
+            with path.open("rb") as file:
+                if file.read(7) != b"#ROSBAG":
+                    raise DepthrigError(f"{path} is not a ROS 1 bag, or is damaged at its start")
+        elif (metadata := path / "metadata.yaml").exists():
+            check_size(metadata, metadata.stat().st_size, METADATA_LIMIT_BYTES)
         with self._explained():
             listed = self._mcap_topics() if self._is_mcap else self._bag_topics()
             self.topics: dict[str, Topic] = {}
@@ -68,7 +89,7 @@ class Bag:
         """Topic, arrival and bytes, in order of arrival."""
         with self._explained():
             if self._is_mcap:
-                with self.path.open("rb") as file:
+                with BoundedReader(self.path, RECORD_LIMIT_BYTES) as file:
                     reader = mcap.reader.make_reader(file, validate_crcs=True)
                     for _, channel, message in reader.iter_messages(list(names)):
                         yield channel.topic, message.log_time, message.data
@@ -89,14 +110,14 @@ class Bag:
             )
 
     def _reader(self) -> rosbag1.Reader | rosbag2.Reader:
-        return rosbag1.Reader(self.path) if self._is_ros1 else rosbag2.Reader(self.path)
+        return rosbag1.Reader(_BoundedPath(self.path)) if self._is_ros1 else rosbag2.Reader(self.path)
 
     def _bag_topics(self) -> list[tuple[str, str, int, bool]]:
         with self._reader() as bag:
             return [(c.topic, c.msgtype, c.msgcount, not self._is_ros1) for c in bag.connections]
 
     def _mcap_topics(self) -> list[tuple[str, str, int, bool]]:
-        with self.path.open("rb") as file:
+        with BoundedReader(self.path, RECORD_LIMIT_BYTES) as file:
             file.seek(max(self.path.stat().st_size - 8, 0))
             if file.read() != b"\x89MCAP0\r\n":
                 raise ValueError("it has no footer")
@@ -104,6 +125,8 @@ class Bag:
             summary = mcap.reader.make_reader(file).get_summary()
         if summary is None or summary.statistics is None:
             raise ValueError("it has no index")
+        largest = max((chunk.uncompressed_size for chunk in summary.chunk_indexes), default=0)
+        check_size(f"a chunk of {self.path}", largest, RECORD_LIMIT_BYTES)
         counts = summary.statistics.channel_message_counts
         return [
             (c.topic, summary.schemas[c.schema_id].name, counts.get(c.id, 0), c.message_encoding == "cdr")
@@ -115,11 +138,13 @@ class Bag:
     def _explained(self) -> Iterator[None]:
         try:
             yield
+        except (FileNotFoundError, PermissionError):
+            raise
         except _DAMAGE as error:
             remedy = (
                 "mcap recover" if self._is_mcap else "rosbag reindex" if self._is_ros1 else "ros2 bag reindex"
             )
-            cause = " ".join(str(error).split()).rstrip(".")
+            cause = " ".join(str(error).split()).rstrip(".")[:200] or type(error).__name__
             raise DepthrigError(
                 f"{self.path} is cut off or damaged ({cause}); try '{remedy}' on a copy"
             ) from None

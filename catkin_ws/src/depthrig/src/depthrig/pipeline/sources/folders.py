@@ -1,5 +1,6 @@
 """Folders in which each image has its own cloud: KITTI raw drives, and the report's city folders."""
 
+import logging
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,16 +12,18 @@ from depthrig.core.camera import Rig
 from depthrig.core.errors import DepthrigError
 from depthrig.formats import messages
 from depthrig.formats.clouds import cloud_bytes
-from depthrig.formats.files import read_bytes
+from depthrig.formats.files import list_files, read_bytes
 from depthrig.formats.images import compressed_bytes
 from depthrig.formats.kitti import load_kitti_rig, read_timestamps
 from depthrig.formats.messages import Message
-from depthrig.formats.pcd import read_cloud
+from depthrig.formats.pcd import CLOUD_LIMIT_BYTES, read_cloud
 from depthrig.formats.png import IMAGE_LIMIT_BYTES, IMAGE_SUFFIXES
 from depthrig.pipeline.sources.source import Source
 
 _POINT = np.dtype([(name, "<f4") for name in ("x", "y", "z", "intensity")])
 _Shot = tuple[int, Path, Path]  # stamp, image, cloud
+
+log = logging.getLogger(__name__)
 
 
 def kitti_drives(folder: Path) -> list[Path]:
@@ -35,13 +38,16 @@ def open_kitti(drive: Path) -> Source:
     drive = drive.resolve()
     if drive.name.endswith("_extract"):
         raise DepthrigError(f"{drive} is not synchronised or rectified; use KITTI's _sync download")
-    stamps = read_timestamps(drive / "image_02" / "timestamps.txt")
-    shots = [
-        (stamp, drive / f"image_02/data/{number:010}.png", drive / f"velodyne_points/data/{number:010}.bin")
-        for number, stamp in enumerate(stamps)
-        if stamp is not None
-    ]
-    shots = [shot for shot in shots if shot[1].exists()]
+    times = drive / "image_02" / "timestamps.txt"
+    stamps = {f"{number:010}": stamp for number, stamp in enumerate(read_timestamps(times))}
+    shots = []
+    # Where a JPEG was made of each PNG and both were kept, the PNG sorts last and is taken.
+    for name, image in {
+        path.stem: path for path in list_files(times.parent / "data", IMAGE_SUFFIXES)
+    }.items():
+        if (stamp := stamps.get(name)) is None:
+            raise DepthrigError(f"{times} has no time for {image.name}; it needs a line for each image")
+        shots.append((stamp, image, drive / "velodyne_points" / "data" / f"{name}.bin"))
     calibration = next(
         (path for path in (drive, drive.parent) if (path / "calib_cam_to_cam.txt").exists()), None
     )
@@ -51,11 +57,10 @@ def open_kitti(drive: Path) -> Source:
 
 def report_shots(folder: Path) -> list[_Shot]:
     """The frames of one of the report's city folders: `<count>_<ns>.png`, and a `.npy` beside each."""
-    named = ((re.fullmatch(r"\d+_(\d{10,19})", path.stem), path) for path in folder.iterdir())
     return sorted(
         (int(match[1]), path, path.with_suffix(".npy"))
-        for match, path in named
-        if match and path.suffix.lower() in IMAGE_SUFFIXES
+        for path in list_files(folder, IMAGE_SUFFIXES)
+        if (match := re.fullmatch(r"\d+_(\d{10,19})", path.stem))
     )
 
 
@@ -75,7 +80,7 @@ def image_message(path: Path, stamp_ns: int) -> Message:
 
 
 def _read_velodyne(path: Path) -> np.ndarray:
-    data = read_bytes(path, IMAGE_LIMIT_BYTES)
+    data = read_bytes(path, CLOUD_LIMIT_BYTES)
     if len(data) % _POINT.itemsize:
         raise DepthrigError(f"{path} is cut off")
     return np.frombuffer(data, "<f4")
@@ -89,6 +94,7 @@ def _messages(shots: list[_Shot], read: Callable[[Path], np.ndarray]) -> Iterato
                 data = cloud_bytes(
                     stamp_ns, np.ascontiguousarray(read(cloud), "<f4").ravel().view(_POINT), "lidar"
                 )
-            except DepthrigError:
+            except DepthrigError as error:
+                log.warning("%s", error)
                 data = memoryview(b"")  # the recorder counts it as unreadable
             yield Message(messages.POINT_CLOUD, data, stamp_ns)

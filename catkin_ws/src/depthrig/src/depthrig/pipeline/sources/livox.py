@@ -10,6 +10,7 @@ from pathlib import Path
 
 from depthrig.core.errors import DepthrigError
 from depthrig.core.scan import SECOND_NS
+from depthrig.formats.files import list_files
 from depthrig.formats.messages import Message
 from depthrig.formats.png import IMAGE_SUFFIXES
 from depthrig.pipeline.sources.folders import image_message
@@ -74,8 +75,7 @@ def read_sweeps(path: Path) -> Iterator[Sweep]:
 
 
 def _timed_images(folder: Path) -> list[tuple[int, Path]]:
-    files = [file for file in folder.iterdir() if file.suffix.lower() in IMAGE_SUFFIXES]
-    files = [file for file in files if not file.name.startswith(".")]
+    files = list_files(folder, IMAGE_SUFFIXES)
     images = sorted((stamp_ns, file) for file in files if (stamp_ns := parse_time(file.stem)))
     if not images:
         raise DepthrigError(
