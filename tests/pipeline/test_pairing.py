@@ -29,8 +29,9 @@ def boot(t):
 
 
 def drive(
-    lidar=boot, camera=host, arrival=host, phase_s=0.03, jitter_s=0.003, layout=clouds.CUSTOM_POINT, seconds=6
-):
+    lidar=boot, camera=host, arrival=host, phase_s=0.03, jitter_s=0.003, layout=clouds.CUSTOM_POINT,
+    seconds=6, latency_s=0.02,
+):  # fmt: skip
     """(true arrival, message) for each message, and each frame's true exposure."""
     rng, sent, exposures = np.random.default_rng(7), [], {}
     for k in range(seconds * 10):
@@ -54,7 +55,7 @@ def drive(
         if k < seconds * 10 - 2:
             t = exposures[k + 1] = k / 10 + 0.05 + phase_s + rng.random() * jitter_s / 3
             data = image_bytes(camera(t), np.zeros((2, 2), np.uint8), "mono8")
-            sent.append((t + 0.02, Message(messages.IMAGE, data, arrival(t + 0.02), k + 1)))
+            sent.append((t + latency_s, Message(messages.IMAGE, data, arrival(t + latency_s), k + 1)))
     return sorted(sent, key=lambda entry: entry[0]), exposures
 
 
@@ -202,3 +203,25 @@ def test_a_bag_played_at_any_rate_without_its_clock_loses_nothing(rate):
         sent[i] = t, replace(message, arrival_ns=host(1e7 + t))
     errors, _, _ = run(sorted(sent, key=lambda entry: entry[0]), exposures)
     assert len(errors) == len(exposures) and errors.max() < 1e-4
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_steps_give_no_wrong_pair(seed):
+    """A LiDAR that is synchronised to the host follows its step up to a second later."""
+    rng = np.random.default_rng(seed)
+    for _ in range(40):
+        step_s, at_s = rng.choice([-1, 1]) * np.exp(rng.uniform(np.log(0.05), 1)), rng.uniform(1.5, 4)
+        follows_s = at_s + rng.choice([0, rng.random()])
+        clocks = {"lidar": (boot, host)[rng.integers(2)], "camera": host, "arrival": host}
+        stepping = rng.choice(["camera arrival", "lidar camera", "lidar camera arrival"]).split()
+        clocks |= {n: stepped(clocks[n], step_s, follows_s if n == "lidar" else at_s) for n in stepping}
+        errors, _, _ = run(*drive(phase_s=rng.uniform(0, 0.1), jitter_s=rng.uniform(0, 0.01), **clocks))
+        assert len(errors) >= 50 and errors.max() < 0.015, (stepping, step_s, at_s, follows_s)
+
+
+@pytest.mark.parametrize("step_s", [-3600, -2.5, -0.4])
+@pytest.mark.parametrize("latency_s", [0.15, 0.25, 0.4])
+def test_a_slow_camera_is_paired_again_after_a_step_back(step_s, latency_s):
+    clock = stepped(host, step_s)
+    errors, _, _ = run(*drive(camera=clock, arrival=clock, latency_s=latency_s))
+    assert len(errors) >= 51 and errors.max() < 0.004

@@ -75,6 +75,7 @@ class Observation:
     stamp_skip_ns: int = 0
     arrival_skip_ns: int = 0
     fit: ClockFit | None = None  # set once it is known which stretch this belongs to
+    doubtful: bool = False  # it may have been late, or on a clock that had not yet followed the host's step
 
     @property
     def lag_ns(self) -> int:
@@ -112,13 +113,15 @@ class ClockTracker:
         delay = self.fit.delay_ns(sensor_ns, arrival_ns) if self.fit else 0
         # A young fit may rest on messages that were held up, so only a gross difference counts.
         limit = SECOND_NS if self._young else max(JUMP_NS, 4 * median(self._delays or [0]))
-        if self.fit is None or step_ns < -JUMP_NS or delay < -limit:
+        stepped_back = step_ns < -JUMP_NS or (self._young and JUMP_NS < delay < -2 * seen.stamp_skip_ns)
+        if self.fit is None or stepped_back or delay < -limit:
             self.settle()
             self._restart([seen])
         elif delay > limit:
             self._late.append(seen)
             self._judge_late(limit)
         else:
+            self._doubt_late(seen)
             self._accept([*self._take_late(), seen])
             self._delays.append(max(delay, 0))
         return seen
@@ -144,6 +147,15 @@ class ClockTracker:
             self._restart(self._take_late())
         else:
             self._accept([self._late.pop(0)])
+
+    def _doubt_late(self, on_time: Observation) -> None:
+        """Lateness is suspect if it began with a leap of the witness's stamps, and ends with one of ours."""
+        if self._late and self._witness:
+            half_ns = (min(seen.lag_ns for seen in self._late) - on_time.lag_ns) / 2
+            near = self._witness.around(self._late[0].arrival_ns)
+            if on_time.stamp_skip_ns > half_ns and any(seen.stamp_skip_ns > half_ns for seen in near):
+                for seen in self._late:
+                    seen.doubtful = True
 
     def _explained(self, first: Observation, step_ns: int) -> bool:
         """Whether anything but lateness speaks for a jump of this size."""

@@ -126,7 +126,8 @@ class OneClock:
             cloud.scan = replace(cloud.scan, stamp_ns=cloud.arrival_ns - cloud.scan.span_ns[1] - rest_ns)
         start_ns, end_ns = cloud.scan.span_ns
         if cloud.reference and start_ns <= cloud.reference[0] <= end_ns + MILLISECOND_NS:
-            cloud.seen, cloud.precise = self._lidar.observe(*cloud.reference), True
+            lag_ns = cloud.reference[1] - cloud.reference[0]
+            cloud.seen, cloud.precise = self._lidar.observe(end_ns, end_ns + lag_ns), True
         else:
             cloud.seen = self._lidar.observe(end_ns + rest_ns, cloud.arrival_ns)
 
@@ -170,7 +171,7 @@ class OneClock:
             self._held_count -= 1
             if isinstance(item, _Image):
                 yield self._timed_frame(item.frame, item.seen, item.seen.fit)
-            else:
+            elif not item.seen.doubtful:
                 yield from self._timed_scan(item, item.seen, item.seen.fit)
 
     def _later(self, fit: ClockFit) -> list[Observation]:
@@ -188,7 +189,7 @@ class OneClock:
         if self._camera_clock.overtaken(seen, later):
             return Unpaired(frame, "clock_jump")
         plausible = shared or -JUMP_NS < fit.offset_ns(seen.sensor_ns) < SECOND_NS
-        offset_ns = self._camera_clock.offset_ns(seen, fit, later, plausible=plausible, shared=shared)
+        offset_ns = self._camera_clock.offset_ns(seen, fit, later, plausible=plausible)
         self.state["camera"] = "fitted" if offset_ns else "as stamped"
         time_ns = frame.time_ns + offset_ns - self._camera_offset_ns
         return replace(frame, time_ns=time_ns, jump_ns=self._camera_clock.jump_ns)
@@ -201,9 +202,7 @@ class OneClock:
             offset_ns = 0
         else:
             plausible = self._plausible(cloud, offset_ns, shared=shared)
-            offset_ns = self._lidar_clock.offset_ns(
-                seen, fit, self._later(fit), plausible=plausible, shared=shared
-            )
+            offset_ns = self._lidar_clock.offset_ns(seen, fit, self._later(fit), plausible=plausible)
         self.state["per_point_time"] = cloud.scan.offset_ns is not None
         self.state["lidar"] = "fitted" if offset_ns else "as stamped"
         self.state["lidar_drift_ppm"] = round(-fit.drift * 1e6, 1) if offset_ns else None

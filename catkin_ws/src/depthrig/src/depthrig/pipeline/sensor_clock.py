@@ -1,7 +1,7 @@
 """Whether to believe one sensor's stamps, or its fitted clock.
 
 Arrival times cannot tell a sensor's latency from its clock's offset, so stamps are left alone if they
-can be. If its clock then parts from the other sensor's, it is fitted, less the latency that it had.
+can be. If its clock then parts from the host's, it is fitted, less the latency that it had.
 """
 
 from collections import deque
@@ -27,16 +27,16 @@ class SensorClock:
         return seen.fit is not self._fit and seen.lag_ns < min(others) - JUMP_NS
 
     def offset_ns(
-        self, seen: Observation, fit: ClockFit, later: Sequence[Observation], *, plausible: bool, shared: bool
+        self, seen: Observation, fit: ClockFit, later: Sequence[Observation], *, plausible: bool
     ) -> int:
         """What to add to an observation's stamp. `later` are the next ones of the same fit.
 
-        `plausible`: its stamps could be the host's. `shared`: the other sensor's show the same date.
+        `plausible`: its stamps could be the host's.
         """
         self.jump_ns = 0
         if fit is not self._fit:
             if self._lags:
-                self._restart(seen, min(other.lag_ns for other in later or [seen]), shared=shared)
+                self._restart(seen, min(other.lag_ns for other in later or [seen]))
             self._fit = fit
             self._lags.clear()
         self._lags.append(seen.lag_ns)
@@ -44,7 +44,7 @@ class SensorClock:
             self._fitted, self._latency_ns = False, fit.offset_ns(seen.sensor_ns)
         return fit.offset_ns(seen.sensor_ns) - (self._latency_ns or 0) if self._fitted else 0
 
-    def _restart(self, first: Observation, level_ns: int, *, shared: bool) -> None:
+    def _restart(self, first: Observation, level_ns: int) -> None:
         step_ns = level_ns - min(self._lags)
         own_ns = first.arrival_skip_ns - first.stamp_skip_ns
         margin_ns = abs(own_ns) / 2
@@ -64,7 +64,7 @@ class SensorClock:
             self.jump_ns = step_ns
         if self._latency_ns is None:
             return
-        if self.jump_ns and not (shared and together and not self._fitted):
+        if self.jump_ns:
             self._fitted = abs(level_ns - self._latency_ns) > chance_ns
         else:
             self._latency_ns += step_ns

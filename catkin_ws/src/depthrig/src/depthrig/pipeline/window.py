@@ -17,32 +17,27 @@ WAIT_LIMIT = 20  # frames that may wait for a silent LiDAR
 @dataclass
 class _Waiting:
     frame: Frame
-    after_jump: bool  # the camera's time jumped at or before this frame
+    behind: bool  # its time is before an earlier frame's: a step back, which the scans have yet to show
     confirmed: bool = False  # a scan has arrived since, so no clock jumped in between
 
 
 class Windower:
-    """Gives exactly one Pairing or Unpaired for each frame, in order."""
+    """Gives exactly one Pairing or Unpaired for each frame."""
 
     def __init__(self) -> None:
         self.segment = 0
         self._scans: deque[tuple[int, int, Scan]] = deque()
         self._waiting: deque[_Waiting] = deque()
-        self._last_frame_ns = self._doubt_until_ns = 0
+        self._latest_ns = self._doubt_until_ns = 0
         self._stale = range(0)  # after a step back: times of frames that were stamped before it
 
     def add_frame(self, frame: Frame) -> Iterator[Pairing | Unpaired]:
-        jumped = (
-            bool(frame.jump_ns)
-            or frame.time_ns < self._last_frame_ns
-            or any(waiting.after_jump and not waiting.confirmed for waiting in self._waiting)
-        )
-        self._last_frame_ns = frame.time_ns
-        if not jumped and frame.time_ns in self._stale:
+        if frame.time_ns in self._stale:
             yield Unpaired(frame, "clock_jump")
             return
         self._stale = range(0)
-        self._waiting.append(_Waiting(frame, jumped))
+        self._waiting.append(_Waiting(frame, behind=frame.time_ns < self._latest_ns))
+        self._latest_ns = max(self._latest_ns, frame.time_ns)
         if len(self._waiting) > WAIT_LIMIT:
             yield self._give_up()
 
@@ -54,7 +49,7 @@ class Windower:
             self._scans.popleft()
         for waiting in self._waiting:
             # After a step back, a scan from the frame's future was stamped before the step.
-            ahead = waiting.after_jump and not fresh and start_ns > waiting.frame.time_ns + HALF_WINDOW_NS
+            ahead = waiting.behind and not fresh and start_ns > waiting.frame.time_ns + HALF_WINDOW_NS
             waiting.confirmed |= not ahead
         while self._waiting and self._waiting[0].confirmed:
             wait_ns = (
@@ -70,12 +65,12 @@ class Windower:
         while self._waiting:
             waiting = self._waiting[0]
             outcome = self._pair(waiting.frame)
-            if not waiting.confirmed and (waiting.after_jump or (isinstance(outcome, Unpaired) and not back)):
+            if not waiting.confirmed and (waiting.behind or (isinstance(outcome, Unpaired) and not back)):
                 break
             yield Unpaired(waiting.frame, "clock_jump") if jump.slight and not waiting.confirmed else outcome
             self._waiting.popleft()
         self._scans.clear()
-        self.segment += 1
+        self.segment, self._latest_ns = self.segment + 1, 0
         old_ns, clear_ns = jump.time_ns - jump.jump_ns, jump.time_ns + DOUBT_NS
         stale = range(max(clear_ns, old_ns - SECOND_NS), old_ns + DOUBT_NS)
         self._stale = stale if back and not self._waiting else range(0)
@@ -87,7 +82,8 @@ class Windower:
 
     def _give_up(self) -> Pairing | Unpaired:
         waiting = self._waiting.popleft()
-        if waiting.after_jump and not waiting.confirmed:
+        if waiting.behind and not waiting.confirmed:
+            self._latest_ns = 0
             return Unpaired(waiting.frame, "clock_jump")
         return self._pair(waiting.frame)
 
