@@ -37,9 +37,11 @@ def test_each_encoding_gives_the_points_and_refuses_a_cut_file(tmp_path, kind):
         read_cloud(path)
 
 
-def test_windows_text(tmp_path):
+@pytest.mark.parametrize(("end", "gap"), [(b"\r\n", b"\t"), (b"\r", b","), (b"\n", b", ")])
+def test_text_as_editors_save_it(tmp_path, end, gap):
     path = tmp_path / "a.pcd"
-    path.write_bytes(b"\xef\xbb\xbf" + encode("ascii").replace(b"\n", b"\r\n").replace(b" ", b"\t"))
+    header, data, body = encode("ascii").partition(b"DATA ascii")
+    path.write_bytes(b"\xef\xbb\xbf" + (header + data + body.replace(b" ", gap)).replace(b"\n", end))
     np.testing.assert_array_equal(read_cloud(path), POINTS)
 
 
@@ -50,8 +52,16 @@ def test_windows_text(tmp_path):
         (bytes(range(256)) * 9, "not a PCD"),
         (encode("binary").replace(b"POINTS 60", b"POINTS 9999999999"), "limit"),
         (encode("binary").replace(b"x y z", b"a b c"), "x, y and z are needed"),
+        (
+            encode("ascii")
+            .replace(b".0 ", b",0 ")
+            .replace(b".5 ", b",5 ")
+            .replace(b".25", b",25")
+            .replace(b"nan", b"1,0"),
+            "decimal points",
+        ),
     ],
-    ids=["empty", "noise", "huge", "fields"],
+    ids=["empty", "noise", "huge", "fields", "commas"],
 )
 def test_bad_files_name_the_cause(tmp_path, data, message):
     (tmp_path / "a.pcd").write_bytes(data)

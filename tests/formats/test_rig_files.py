@@ -5,7 +5,7 @@ import pytest
 
 from depthrig.core.errors import DepthrigError
 from depthrig.formats.layout import city_slug
-from depthrig.formats.rig import fit_rig, load_rig, rig_to_dict, save_rig
+from depthrig.formats.rig import fit_rig, load_camera, load_rig, rig_to_dict, save_rig
 
 RIG = """\
 image_width: 1280
@@ -27,7 +27,16 @@ def load(tmp_path, text):
     return load_rig(tmp_path / "rig.yaml")
 
 
-@pytest.mark.parametrize("text", [RIG, "\ufeff" + RIG.replace("\n", "\r\n"), RIG.replace("\n  ", "\n\t")])
+@pytest.mark.parametrize(
+    "text",
+    [
+        RIG,
+        "\ufeff" + RIG.replace("\n", "\r\n"),
+        RIG.replace("\n  ", "\n\t"),
+        RIG.replace(" ", "\xa0"),
+        RIG + "---\n",
+    ],
+)
 def test_a_rig_reads_the_same_however_it_was_saved(tmp_path, text):
     rig = load(tmp_path, text)
     assert rig.camera.distortion.tolist() == [-0.15, 0.05, 0.001, 0, 0]
@@ -43,6 +52,8 @@ def test_a_rig_reads_the_same_however_it_was_saved(tmp_path, text):
         ("0.06]", "60]", "metres"),
         ("[0, -1, 0,", "[0, 1, 0,", "rotation"),
         ("-0.15, 0.05", "-0,15, 0,05", "decimal points"),
+        ("-0.15, 0.05, 1e-3, 0, 0", "-0,15, 0,05, 0,001, 0,002", "decimal points"),
+        ("image_width: 1280", "day: 2021-13-45", "not valid YAML"),
         ("-0.15,", "-3.0,", "folds"),
         ("plumb_bob", "omni", "omni"),
         ("camera_from_lidar", "lidar_from_camera", "no camera_from_lidar"),
@@ -56,6 +67,16 @@ def test_a_bad_rig_is_refused_in_one_line(tmp_path, old, new, cause):
     with pytest.raises(DepthrigError, match=cause) as refusal:
         load(tmp_path, RIG.replace(old, new))
     assert "\n" not in str(refusal.value)
+
+
+def test_acscs_distortion_is_never_lost_in_silence(tmp_path):
+    (tmp_path / "intrinsic").write_text("667 0 640 0 667 480 0 0 1")
+    (tmp_path / "distortion").write_bytes(b"# k1 k2 p1 p2\r-0.15,\t0.05,\t0,\t0\r")
+    assert load_camera(tmp_path).distortion.tolist() == [-0.15, 0.05, 0, 0, 0]
+    for text, cause in ("", "no numbers"), ("-1,5e-01 5,1e-02 1,2e-03 2,5e-04", "decimal points"):
+        (tmp_path / "distortion").write_text(text)
+        with pytest.raises(DepthrigError, match=cause):
+            load_camera(tmp_path)
 
 
 def test_the_reports_own_files(shared_data):

@@ -124,6 +124,7 @@ def test_folders_are_matched_by_name_and_averaged_by_image(tmp_path, capsys):
     ):
         put(truth / f"{name}.PNG", true_m, shape)
         put(predictions / f"{name}_depth.png", predicted_m, shape)
+    put(truth / ".ipynb_checkpoints" / "3.png", 1)
     words = "--predictions", predictions, "--truth", truth
     result = evaluate(capsys, *words, "--pictures", tmp_path / "worst", "--worst", 1)
     assert set(METRICS) <= result.keys() and (result["frames"], result["frames_without_labels"]) == (2, 1)
@@ -197,6 +198,12 @@ def test_predict_asks_for_the_focal_length_and_allows_for_it(cities, trained, tm
             np.median(np.abs(read_depth(tmp_path / "out" / "Ma rue_depth.png")[1::3, 1::3] / expected - 1))
             < 0.03
         )
+
+
+def test_predict_knows_the_camera_of_a_withdrawn_pair(cities, trained, tmp_path):
+    image = min(shutil.copytree(cities, tmp_path / "data").glob("willow/*"))
+    assert run("withdraw", tmp_path / "data", image) == 0
+    assert run("predict", image, "--model", trained, "--out", tmp_path / "out") == 0
 
 
 def test_predict_never_overwrites_labels(cities, trained, tmp_path, capsys):

@@ -107,6 +107,12 @@ def test_a_model_knows_where_it_was_taught(cities):
     assert taught[read_depth(frames[0].paths["depth"]) > 0].mean() > 0.98 and taught.mean() < 0.6
 
 
+def test_the_commonest_camera_is_counted_over_drives():
+    drives = [(pinhole(96, 64, focal, focal, 48, 32), count) for focal, count in ((90, 3), (70, 2), (70, 2))]
+    frames = [Frame("", "", "", {}, camera) for camera, count in drives for _ in range(count)]
+    assert fit_geometry(frames, 96, 64).focal_px == 70
+
+
 def test_kittis_layout_holds_the_same_pairs(cities, tmp_path):
     assert run("export", cities, "--format", "kitti", "--out", tmp_path / "kitti") == 0
     frames, originals = find_frames(tmp_path / "kitti"), find_frames(cities)

@@ -109,6 +109,14 @@ def test_the_study_adds_cities_in_the_order_given(cities, tmp_path):
     assert read_image(tmp_path / "study.png").std() > 0
 
 
+def test_a_damaged_validation_or_test_frame_does_not_end_a_run(cities, tmp_path, caplog):
+    data = shutil.copytree(cities, tmp_path / "data")
+    for city in "alder", "willow":
+        max(data.glob(f"{city}/*_depth.png")).write_bytes(b"torn")
+    assert run("train", data, "--out", tmp_path / "run", *TRAIN, "--steps", 1) == 0
+    assert caplog.text.count("scoring goes on without") == 2
+
+
 def test_unlabelled_frames_are_survived_but_teach_nothing(cities, tmp_path, capsys):
     data = shutil.copytree(cities, tmp_path / "data")
     for path in data.glob("alder/*_depth.png"):

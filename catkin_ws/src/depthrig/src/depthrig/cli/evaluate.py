@@ -18,10 +18,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         required=True,
         metavar="DIR",
-        help="a dataset, KITTI's depth benchmark or, for predictions, any folder of depth PNGs",
+        help="a dataset, KITTI's depth benchmark or, with --predictions or --list, any folder",
     )
     parser.add_argument("--protocol", choices=("todd", "kitti-garg"), default="todd", help="default: todd")
-    parser.add_argument("--cities", nargs="+", metavar="CITY", help="score only these")
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--cities", nargs="+", metavar="CITY", help="score only these")
+    choice.add_argument(
+        "--list", type=Path, metavar="FILE", help="or only these lines of IMAGE [DEPTH] [FOCAL]"
+    )
     parser.add_argument("--keep-poor", action="store_true", help="also score a dataset's poor frames")
     parser.add_argument("--json", action="store_true", help="print one JSON object in place of the table")
     parser.add_argument("--pictures", type=Path, metavar="DIR", help="draw the worst frames here")
@@ -37,15 +41,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from depthrig.learn import evaluation
     from depthrig.learn.frames import find_frames, in_cities
+    from depthrig.learn.lists import Lists
     from depthrig.learn.metrics import PROTOCOLS
+    from depthrig.learn.recipe import split_commas
     from depthrig.learn.runtime import open_model
 
+    lists = Lists(args.truth, args.kitti_raw, keep_poor=args.keep_poor)
+    cities = split_commas(args.cities or [])
     if args.model:
-        frames = find_frames(args.truth, args.kitti_raw, keep_poor=args.keep_poor)
-        frames = in_cities(frames, args.cities) if args.cities else frames
+        if args.list:
+            frames = lists.frames(args.list)
+        else:
+            frames = find_frames(args.truth, args.kitti_raw, keep_poor=args.keep_poor)
+        frames = in_cities(frames, cities) if cities else frames
         cases = evaluation.model_cases(open_model(args.model, args.device), frames)
     else:
-        cases = evaluation.folder_cases(args.predictions, args.truth, args.cities, keep_poor=args.keep_poor)
+        if args.list:
+            truths = evaluation.listed_truths(lists, args.list)
+        else:
+            truths = evaluation.folder_truths(args.truth, keep_poor=args.keep_poor)
+        cases = evaluation.folder_cases(args.predictions, in_cities(truths, cities) if cities else truths)
     scores = evaluation.score_cases(cases, PROTOCOLS[args.protocol])
     summary = scores.summary()
     if not summary["frames"]:

@@ -5,14 +5,15 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
-from depthrig.learn.recipe import DEPTH_LOSSES, NORMAL_LOSSES, Recipe
+from depthrig.core.errors import DepthrigError
+from depthrig.learn.recipe import DEPTH_LOSSES, NORMAL_LOSSES, Recipe, split_commas
 from depthrig.learn.spec import PRESETS
 
 STUDY_EPOCHS = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", type=Path, help="a dataset, or KITTI's depth benchmark")
+    parser.add_argument("data", type=Path, help="a dataset, KITTI's depth benchmark, or the lists' folder")
     parser.add_argument(
         "--out", type=Path, required=True, help="the run's folder; an unfinished run is resumed"
     )
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a timm EfficientNet on the hub or in a folder, or 'none' for random weights",
     )
-    model("--init", metavar="CHECKPOINT", help="start from these weights")
+    model("--init", metavar="CHECKPOINT", help="start from these weights, or from a run's")
     model("--size", type=_size, metavar="WxH", help="the model's input (default: 704x352)")
     model(
         "--normals",
@@ -39,6 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     data = parser.add_argument_group("data").add_argument
     data("--cities", nargs="+", metavar="CITY", help="train on these (default: all but the test city)")
     data("--test-city", metavar="CITY", help="held out, or 'none' (default: berkeley, or else the smallest)")
+    data("--train-list", metavar="FILE", help="in place of cities: lines of IMAGE [DEPTH] [FOCAL]")
+    data("--val-list", metavar="FILE", help="in place of --validation")
+    data("--test-list", metavar="FILE", help="held out, and scored at the end")
     data("--validation", type=float, metavar="SHARE", help="of each training drive (default: 0.1)")
     data("--keep-poor", action="store_true", help="also use blurred, repeated and other poor frames")
     data("--kitti-raw", type=Path, metavar="DIR", help="KITTI's raw days, if they are not under DATA")
@@ -77,19 +81,26 @@ def run(args: argparse.Namespace) -> None:
         field.name: value for field in fields(Recipe) if (value := getattr(args, field.name)) is not None
     }
     for name in given.keys() & {"cities", "losses"}:
-        given[name] = tuple(word.strip() for word in ",".join(given[name]).split(",") if word.strip())
+        given[name] = tuple(split_commas(given[name]))
     if args.study:
         given.setdefault("epochs", STUDY_EPOCHS)
     recipe = Recipe(**given)
+    if args.study and recipe.train_list:
+        raise DepthrigError("--study adds one city at a time, so it takes no --train-list")
     require_torch("training")
 
     from depthrig.learn.distributed import process_group, rank_and_world
     from depthrig.learn.evaluation import format_table
     from depthrig.learn.frames import find_frames
+    from depthrig.learn.lists import Lists
     from depthrig.learn.network import choose_device
     from depthrig.learn.training import Machine, Run
 
-    frames = find_frames(args.data, args.kitti_raw, keep_poor=args.keep_poor)
+    if recipe.train_list:
+        listed = Lists(args.data, args.kitti_raw, keep_poor=args.keep_poor).split(recipe)
+        frames = [frame for part in listed.values() for frame in part]
+    else:
+        listed, frames = None, find_frames(args.data, args.kitti_raw, keep_poor=args.keep_poor)
     machine = Machine(choose_device(args.device), args.workers, args.save_seconds, args.compile)
     with process_group(machine.device):
         if args.study:
@@ -101,10 +112,8 @@ def run(args: argparse.Namespace) -> None:
             ]
             lines.append(f"The plot is {args.out / 'study.png'}")
         else:
-            test = Run(frames, args.out, recipe, machine).complete()["test"]
-            lines = (
-                [f"On the test city, by the {test['protocol']} protocol:", format_table(test)] if test else []
-            )
+            test = Run(frames, args.out, recipe, machine, listed).complete()["test"]
+            lines = [f"The test, by the {test['protocol']} protocol:", format_table(test)] if test else []
             lines.append(f"The model is in {args.out}")
         if rank_and_world()[0] == 0:
             print("\n".join(lines))

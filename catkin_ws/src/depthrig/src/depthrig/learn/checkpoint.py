@@ -14,7 +14,7 @@ from depthrig.formats.files import write_atomic
 from depthrig.learn.encoder import architecture_of, fetch_pretrained
 from depthrig.learn.network import Network
 from depthrig.learn.recipe import RANDOM_ENCODER, Recipe
-from depthrig.learn.spec import PRESETS, SPEC_KEY, Geometry, Spec, check_model_size
+from depthrig.learn.spec import CHECKPOINT_NAME, PRESETS, SPEC_KEY, Geometry, Spec, check_model_size
 
 # The names in the report's state dicts, and ours.
 _RENAMES = (
@@ -44,8 +44,8 @@ def save_checkpoint(path: Path, network: Network) -> None:
 
 
 def load_checkpoint(path: Path) -> Network:
-    """One of our `.safetensors` files, or a PixelBins or AdaBins state dict from the report's code."""
-    check_model_size(path)
+    """A run's folder or its `.safetensors`, or a PixelBins or AdaBins state dict from the report's code."""
+    path = path / CHECKPOINT_NAME if path.is_dir() else path
     spec, weights = _read_own(path) if path.suffix.lower() == ".safetensors" else _read_published(path)
     network = Network(spec)
     try:
@@ -57,6 +57,7 @@ def load_checkpoint(path: Path) -> Network:
 
 def read_tensors(path: Path) -> Any:
     """What `torch.save` wrote, provided that it is only tensors and plain values."""
+    check_model_size(path)
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # the unpickler raises nearly anything on a damaged file
@@ -66,6 +67,7 @@ def read_tensors(path: Path) -> Any:
 
 
 def _read_own(path: Path) -> tuple[Spec, dict[str, Tensor]]:
+    check_model_size(path)
     try:
         with safe_open(path, "pt") as file:
             return Spec.from_json((file.metadata() or {})[SPEC_KEY]), load_file(path)

@@ -1,16 +1,15 @@
 """The EfficientNet family as a depth encoder, with timm's parameter names so that its weights load."""
 
-import json
 import math
 import re
 from pathlib import Path
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from depthrig.core.errors import DepthrigError
-from depthrig.formats.files import read_text
+from depthrig.formats.files import read_json
+from depthrig.learn.spec import check_model_size
 
 # Kernel, stride, expansion, channels and repeats of B0's seven stages.
 _STAGES = (
@@ -174,9 +173,10 @@ def fetch_pretrained(source: str) -> tuple[str, dict[str, Tensor]]:
             ) from error
 
     try:
-        architecture = json.loads(read_text(locate("config.json")))["architecture"]
+        architecture = read_json(locate("config.json"))["architecture"]
         Family(architecture)
-        weights: dict[str, torch.Tensor] = load_file(locate("model.safetensors"))
+        check_model_size(path := locate("model.safetensors"))
+        weights = load_file(path)
     except (ValueError, KeyError, TypeError, SafetensorError) as error:
         raise DepthrigError(f"{source} is not a model in timm's format ({error!r})") from error
     return architecture, {key: value for key, value in weights.items() if not key.startswith("classifier.")}

@@ -1,11 +1,12 @@
 """Scoring a model, or a folder of predictions, against labels."""
 
-from collections import defaultdict
+import logging
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -14,11 +15,14 @@ from tqdm import tqdm
 from depthrig.core.colour import colourise, overlay
 from depthrig.core.errors import DepthrigError
 from depthrig.core.projection import DEPTH_UNITS_PER_M
-from depthrig.formats.layout import city_slug, drive_folders
+from depthrig.formats.files import list_files
+from depthrig.formats.layout import drive_folders
 from depthrig.formats.png import encode_png, read_depth, read_image
+from depthrig.formats.split_list import read_split_list
 from depthrig.formats.surfaces import Boundaries, read_boundaries, read_normals
 from depthrig.learn import surface_metrics
-from depthrig.learn.frames import Frame, check_cities, find_frames
+from depthrig.learn.frames import Frame, find_frames
+from depthrig.learn.lists import Lists
 from depthrig.learn.loader import in_parallel
 from depthrig.learn.metrics import METRICS, RANGES, Protocol, average, depth_scores
 from depthrig.learn.outputs import NOT_IMAGES, read_maps
@@ -73,39 +77,59 @@ def model_cases(predictor: Predictor, frames: Sequence[Frame]) -> list[Case]:
     return [Case(frame.city, frame.name, frame.paths, partial(predict, frame)) for frame in frames]
 
 
-def folder_cases(
-    predictions: Path, truth: Path, cities: list[str] | None = None, *, keep_poor: bool = False
-) -> list[Case]:
-    """Match depth PNGs by name, with or without `_depth`; by subfolder too where names repeat."""
+class Truth(NamedTuple):
+    """Labels that await a prediction, which is named by one of `keys`: paths with no ending."""
+
+    city: str
+    name: str
+    paths: dict[str, Path]
+    keys: list[Path]
+
+
+def frame_truths(frames: Sequence[Frame]) -> list[Truth]:
+    return [Truth(frame.city, frame.name, frame.paths, [Path(frame.key)]) for frame in frames]
+
+
+def folder_truths(folder: Path, *, keep_poor: bool = False) -> list[Truth]:
+    """A dataset's, or any folder's depth PNGs, whose first subfolder counts as their city."""
+    if drive_folders(folder):
+        return frame_truths(find_frames(folder, keep_poor=keep_poor))
+    truths = []
+    for key, path in _depth_files(folder).items():
+        city = key.parts[0] if key.parent.name else ""
+        truths.append(Truth(city, str(key.relative_to(city)), _with_siblings(path), [key]))
+    return truths
+
+
+def listed_truths(lists: Lists, path: Path) -> list[Truth]:
+    """A prediction goes by its image's path, its depth's, or DRIVE_FRAME, as BTS and AdaBins save them."""
+    if lists.is_dataset:
+        return frame_truths(lists.frames(path))
+    truths = []
+    for line in read_split_list(path):
+        if line.depth and (labels := lists.labels(line)):
+            image, depth = (_key(file.relative_to(file.anchor)) for file in (line.image, line.depth))
+            flat = [Path(f"{drive}_{image.name}") for drive in image.parts[-4:-3]]
+            truths.append(Truth("", str(image), labels, [image, depth, *flat]))
+    return truths
+
+
+def folder_cases(predictions: Path, truths: Sequence[Truth]) -> list[Case]:
+    """Match depth PNGs by their paths, with or without `_depth`; by name alone where that is unique."""
     offered = _depth_files(predictions)
-    if drive_folders(truth):
-        wanted = {Path(frame.key): frame.paths for frame in find_frames(truth, keep_poor=keep_poor)}
-    else:
-        wanted = {key: _with_siblings(path) for key, path in _depth_files(truth).items()}
-    if cities:
-        slugs = check_cities({city_slug(key.parts[0]) for key in wanted if key.parent.name}, cities)
-        wanted = {
-            key: paths
-            for key, paths in wanted.items()
-            if key.parent.name and city_slug(key.parts[0]) in slugs
-        }
-    offered_names: dict[str, list[Path]] = defaultdict(list)
-    wanted_names: dict[str, list[Path]] = defaultdict(list)
-    for keys, names in (offered, offered_names), (wanted, wanted_names):
-        for key in keys:
-            names[key.name].append(key)
+    offers = Counter(key.name for key in offered)
+    claims = Counter(name for truth in truths for name in {key.name for key in truth.keys})
+    by_name = {key.name: path for key, path in offered.items() if offers[key.name] == claims[key.name] == 1}
     cases, missing = [], []
-    for key, paths in wanted.items():
-        unique = len(offered_names[key.name]) == len(wanted_names[key.name]) == 1
-        if path := offered.get(offered_names[key.name][0] if unique else key):
-            city = key.parts[0] if len(key.parts) > 1 else ""
-            name = "/".join(key.parts[bool(city) :])
+    for city, name, paths, keys in truths:
+        found = [offered.get(key) for key in keys] + [by_name.get(key.name) for key in keys]
+        if path := next(filter(None, found), None):
             cases.append(Case(city, name, paths, partial(_read_prediction, path)))
         else:
             missing.append(paths["depth"])
     if missing:
         raise DepthrigError(
-            f"{predictions} lacks {len(missing)} of {len(wanted)} predictions, such as that for {missing[0]}"
+            f"{predictions} lacks {len(missing)} of {len(truths)} predictions, such as that for {missing[0]}"
         )
     return cases
 
@@ -115,13 +139,17 @@ def _read_prediction(path: Path) -> Maps:
 
 
 def _depth_files(folder: Path) -> dict[Path, Path]:
-    files = [path for path in sorted(folder.rglob("[!.]*")) if path.suffix.lower() == ".png"]
+    files = list_files(folder, [".png"], nested=True)
     files = [path for path in files if path.stem.endswith("_depth")] or [
         path for path in files if not path.stem.endswith(NOT_IMAGES)
     ]
     if not files:
         raise DepthrigError(f"{folder} is not a folder with depth PNGs")
-    return {path.relative_to(folder).with_name(path.stem.removesuffix("_depth")): path for path in files}
+    return {_key(path.relative_to(folder)): path for path in files}
+
+
+def _key(path: Path) -> Path:
+    return path.parent / path.stem.removesuffix("_depth")
 
 
 def _with_siblings(depth: Path) -> dict[str, Path]:
@@ -157,9 +185,21 @@ def score_case(case: Case, protocol: Protocol) -> Scores:
     return scores
 
 
-def score_cases(cases: Sequence[Case], protocol: Protocol, *, progress: bool = True) -> Scores:
-    scores = Scores()
-    results = in_parallel(partial(score_case, protocol=protocol), cases)
+def score_cases(
+    cases: Sequence[Case], protocol: Protocol, *, progress: bool = True, strict: bool = True
+) -> Scores:
+    """Unless `strict`, a frame that cannot be read is named and passed over."""
+
+    def score(case: Case) -> Scores:
+        try:
+            return score_case(case, protocol)
+        except (DepthrigError, OSError) as error:
+            if strict:
+                raise
+            logging.warning("scoring goes on without %s/%s: %s", case.city, case.name, error)
+            return Scores()
+
+    scores, results = Scores(), in_parallel(score, cases)
     for result in tqdm(results, "scoring", len(cases), leave=False, disable=None if progress else True):
         scores.add(result)
     return scores

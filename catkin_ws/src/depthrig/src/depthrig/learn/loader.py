@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -18,7 +18,7 @@ from depthrig.formats import surfaces
 from depthrig.formats.files import read_bytes
 from depthrig.formats.png import IMAGE_LIMIT_BYTES, decode_image, read_depth, read_image
 from depthrig.learn import sky
-from depthrig.learn.frames import Frame
+from depthrig.learn.frames import Frame, by_rig
 from depthrig.learn.runtime import rescale
 from depthrig.learn.spec import Geometry
 
@@ -111,12 +111,8 @@ def taught_rows(frames: Sequence[Frame], geometry: Geometry) -> list[tuple[int, 
 
 
 def _lidar_fields(frames: Sequence[Frame], geometry: Geometry) -> dict[Camera, np.ndarray | None]:
-    """Drives with the same view come from the same rig, and so share a field."""
-    rigs = defaultdict(list)
-    for frame in frames:
-        rigs[frame.camera.size, frame.camera.matrix.tobytes()].append(frame)
     fields: dict[Camera, np.ndarray | None] = {}
-    for members in rigs.values():
+    for members in by_rig(frames):
         depths = []
         for frame in members[:: 1 + len(members) // _FIELD_FRAMES]:
             with suppress(DepthrigError, OSError):

@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+import cv2
 import numpy as np
 from tqdm import tqdm
 
 from depthrig.core.camera import Camera, pinhole
 from depthrig.core.errors import DepthrigError
 from depthrig.core.view import Rectifier
-from depthrig.dataset.reader import Dataset
-from depthrig.formats.layout import drive_folders
-from depthrig.formats.png import IMAGE_SUFFIXES, read_image
-from depthrig.learn.frames import collected
+from depthrig.dataset.frames import Frames, pair_view
+from depthrig.formats.files import list_files, read_bytes
+from depthrig.formats.layout import drive_folders, pair_path
+from depthrig.formats.png import IMAGE_LIMIT_BYTES, IMAGE_SUFFIXES, decode_image
+from depthrig.learn.frames import centred_pinhole
 from depthrig.learn.loader import in_parallel
 from depthrig.learn.outputs import NOT_IMAGES, encode_maps
 from depthrig.learn.runtime import Predictor, fit_lens
@@ -27,8 +29,8 @@ def find_images(sources: Sequence[Path]) -> dict[Path, Path]:
         if source.is_dir():
             found = {
                 path: path.relative_to(source).with_suffix("")
-                for path in sorted(source.rglob("[!.]*"))
-                if path.suffix.lower() in IMAGE_SUFFIXES and not path.stem.endswith(NOT_IMAGES)
+                for path in list_files(source, IMAGE_SUFFIXES, nested=True)
+                if not path.stem.endswith(NOT_IMAGES)
             }
         if not found or not source.exists():
             raise DepthrigError(f"{source} is not an image, or a folder with images")
@@ -67,7 +69,9 @@ class FilePredictor:
             pass
 
     def _write_one(self, path: Path, stem: Path) -> None:
-        image, camera = self._as_pinhole(read_image(path), path)
+        # A calibration is of the sensor as it lies, whichever way a JPEG says is up.
+        flags = cv2.IMREAD_COLOR | (cv2.IMREAD_IGNORE_ORIENTATION if self._lens else 0)
+        image, camera = self._as_pinhole(decode_image(read_bytes(path, IMAGE_LIMIT_BYTES), flags, path), path)
         maps = self._predictor(image, camera)
         if self._lens is not None:
             maps["depth"] = (
@@ -85,16 +89,14 @@ class FilePredictor:
     def _as_pinhole(self, image: np.ndarray, path: Path) -> tuple[np.ndarray, Camera | None]:
         height, width = image.shape[:2]
         geometry = self._predictor.spec.geometry
-        camera = self._dataset_cameras(path.absolute().parent.parent).get(path.absolute())
+        camera = self._dataset_cameras((real := path.resolve()).parent.parent).get(real)
         if self._lens is not None:
             if camera is not None:
                 raise DepthrigError(f"{path} is a dataset's image, already rectified; leave out --rig")
             rectifier, camera = self._rectifier(self._lens, width, height)
             return rectifier(image), camera
         if self._focal_px:
-            return image, pinhole(
-                width, height, self._focal_px, self._focal_px, (width - 1) / 2, (height - 1) / 2
-            )
+            return image, centred_pinhole(width, height, self._focal_px)
         if camera is not None or geometry.focal_px is None:
             return image, camera
         if (width, height) != (geometry.width, geometry.height):
@@ -111,6 +113,10 @@ def _rectifier(lens: Camera, width: int, height: int) -> tuple[Rectifier, Camera
 
 
 def _dataset_cameras(root: Path) -> dict[Path, Camera]:
+    """Of every pair, withdrawn ones too."""
     if not drive_folders(root):
         return {}
-    return {frame.paths["image"]: frame.camera for frame in collected(Dataset(root, keep_poor=True))}
+    frames = Frames.open(root)
+    views = {owner: pair_view(frames.drives[owner]) for owner in set(frames.owner)}
+    places = zip(frames.cities, frames.names, frames.owner, strict=True)
+    return {pair_path(root, city, name): views[owner] for city, name, owner in places}

@@ -12,6 +12,11 @@ NORMAL_LOSSES = ("angular", "dot")
 RANDOM_ENCODER = "none"
 
 
+def split_commas(words: list[str]) -> list[str]:
+    """An option's values, whether spaces or commas were typed between them."""
+    return [word.strip() for word in ",".join(words).split(",") if word.strip()]
+
+
 @dataclass(frozen=True)
 class Recipe:
     preset: str = "pixelbins"
@@ -20,6 +25,9 @@ class Recipe:
     size: tuple[int, int] = (704, 352)
     cities: tuple[str, ...] = ()
     test_city: str | None = None
+    train_list: str | None = None  # split lists, in place of cities
+    val_list: str | None = None
+    test_list: str | None = None
     validation: float = 0.1
     epochs: int = 25
     steps: int | None = None  # in place of epochs
@@ -41,6 +49,10 @@ class Recipe:
                 raise DepthrigError(
                     f"--{name.replace('_', '-')} must be from 0 to under {limit}, not {value}"
                 )
+        if (self.val_list or self.test_list) and not self.train_list:
+            raise DepthrigError("--val-list and --test-list go with --train-list")
+        if self.train_list and (self.cities or self.test_city):
+            raise DepthrigError("choose the frames either by --train-list or by city, not both")
         if not self.depth_weights().keys() & {"silog", "eigen"}:
             raise DepthrigError("--loss needs silog or eigen: the other terms say nothing of depth in metres")
 

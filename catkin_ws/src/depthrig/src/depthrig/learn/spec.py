@@ -9,6 +9,7 @@ import numpy as np
 
 from depthrig.core.camera import Camera, pinhole
 from depthrig.core.errors import DepthrigError
+from depthrig.formats.files import check_size
 
 MIN_DEPTH_M = 0.001
 MAX_DEPTH_M = 80.0
@@ -121,5 +122,4 @@ class Spec:
 
 
 def check_model_size(path: Path) -> None:
-    if path.stat().st_size > MODEL_LIMIT_BYTES:
-        raise DepthrigError(f"{path} is over the limit of {MODEL_LIMIT_BYTES >> 30} GiB for a model")
+    check_size(path, path.stat().st_size, MODEL_LIMIT_BYTES)

@@ -7,7 +7,7 @@ import math
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from depthrig.learn import evaluation
 from depthrig.learn.checkpoint import initial_network, load_checkpoint, read_tensors, save_checkpoint
 from depthrig.learn.distributed import from_each, rank_and_world
 from depthrig.learn.export import export
-from depthrig.learn.frames import Frame, choose_cities, fit_geometry, split_frames
+from depthrig.learn.frames import Frame, Split, choose_cities, fit_geometry, split_frames
 from depthrig.learn.loader import Loader, taught_rows
 from depthrig.learn.metrics import METRICS, PROTOCOLS
 from depthrig.learn.network import Network
@@ -49,13 +49,17 @@ class Machine:
 
 
 class Run:
-    def __init__(self, frames: list[Frame], out: Path, recipe: Recipe, machine: Machine) -> None:
+    """`frames` are split by city, unless `listed` already says which of them serve for what."""
+
+    def __init__(
+        self, frames: list[Frame], out: Path, recipe: Recipe, machine: Machine, listed: Split | None = None
+    ) -> None:
         self.out, self.recipe, self.machine = out, recipe, machine
         self.rank, self.world = rank_and_world()
         if recipe.batch % self.world:
             raise DepthrigError(f"a batch of {recipe.batch} cannot be shared among {self.world} processes")
         state = read_tensors(out / STATE_NAME) if (out / STATE_NAME).exists() else None
-        network = self._resume(frames, state) if state else self._begin(frames)
+        network = self._resume(frames, state) if state else self._begin(frames, listed)
         self.loader = Loader(
             self.split["train"], network.spec.geometry, recipe.label_kinds(), recipe.batch, recipe.seed
         )
@@ -68,12 +72,13 @@ class Run:
         if state:
             self.trainer.restore(state["trainer"])
 
-    def _begin(self, frames: list[Frame]) -> Network:
+    def _begin(self, frames: list[Frame], listed: Split | None) -> Network:
         recipe = self.recipe
         if taken := [name for name in (CHECKPOINT_NAME, EXPORT_NAME) if (self.out / name).exists()]:
             raise DepthrigError(f"{self.out} already holds a {taken[0]}; choose another --out")
-        cities, test_city = choose_cities(frames, list(recipe.cities), recipe.test_city)
-        self.split = split_frames(frames, cities, test_city, recipe.validation)
+        self.split = listed or split_frames(
+            frames, *choose_cities(frames, list(recipe.cities), recipe.test_city), recipe.validation
+        )
         train = self.split["train"]
         for kind in recipe.label_kinds():
             if not any(kind in frame.paths for frame in train):
@@ -119,7 +124,7 @@ class Run:
         )
 
     def complete(self) -> dict[str, Any]:
-        """Train to the last step, export the model that validated best, and score it on the test city."""
+        """Train to the last step, export the model that validated best, and score it on the test frames."""
         self.out.mkdir(parents=True, exist_ok=True)
         if self.rank == 0:
             tqdm.write(self.describe())
@@ -208,9 +213,9 @@ class Run:
             summary = self._score(cases)
             if board:
                 for index, case in enumerate(shown[:: math.ceil(len(shown) / _PICTURES)]):
-                    board.add_image(
-                        f"frame/{index}", np.flip(evaluation.picture(case), 2), step, dataformats="HWC"
-                    )
+                    with suppress(DepthrigError, OSError):  # loading or scoring names the frame
+                        pixels = np.flip(evaluation.picture(case), 2)
+                        board.add_image(f"frame/{index}", pixels, step, dataformats="HWC")
         if board and summary["frames"]:
             tqdm.write(f"step {step}: validation AbsRel {summary['abs_rel']:.4f}, d1 {summary['d1']:.4f}")
             for name in METRICS:
@@ -234,7 +239,7 @@ class Run:
         kitti = all(case.city.startswith("kitti-") for case in cases)
         protocol = "kitti-garg" if kitti else "todd"
         mine = evaluation.score_cases(
-            cases[self.rank :: self.world], PROTOCOLS[protocol], progress=self.rank == 0
+            cases[self.rank :: self.world], PROTOCOLS[protocol], progress=self.rank == 0, strict=False
         )
         scores = evaluation.Scores()
         for part in from_each(mine):
