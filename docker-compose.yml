@@ -7,11 +7,15 @@
 # docs/drive.md lists the variables.
 name: depthrig
 
+x-build: &build
+  context: .
+  dockerfile: docker/Dockerfile
+  network: host
+
 x-common: &common
-  build: &build
-    context: .
-    dockerfile: docker/Dockerfile
-    network: host
+  # One image serves every service but `test`, so whatever was run at home also starts with no network.
+  image: &image ${COMPOSE_PROJECT_NAME}-collect
+  pull_policy: never
   init: true
   # The LiDAR announces itself by broadcast. ROS still listens on loopback alone (ROS_IP in the image).
   network_mode: host
@@ -30,14 +34,24 @@ x-common: &common
 # The whole of /dev, since a replugged camera is a new node. The rules open only video (81) and USB (189).
 x-sensors: &sensors
   <<: *common
+  build: *build
   device_cgroup_rules: ["c 81:* rw", "c 189:* rw"]
   group_add: ["${VIDEO_GID:-44}"]
 x-mounts:
   - &dev /dev:/dev
   - &calibration ./calibration:/opt/depthrig/calibration:ro
-  - &data ${DATA:-./data}:/opt/depthrig/data${DATA_PROPAGATION:+:$DATA_PROPAGATION}
+  - &data
+    type: bind
+    source: ${DATA:-./data}
+    target: /opt/depthrig/data
+    bind: {create_host_path: true, propagation: "${DATA_PROPAGATION:-}"}
   - &city city:/run/depthrig
-  - &vendor ${LIVOX_WS:-/dev/null}:/opt/livox_ws:ro
+  - &vendor
+    type: bind
+    source: ${LIVOX_WS:-/dev/null}
+    target: /opt/livox_ws
+    read_only: true
+    bind: {create_host_path: true}
 
 volumes:
   city:
@@ -45,7 +59,7 @@ volumes:
 services:
   # Runs only when someone types `up`. Docker restarts `collect` alone after a reboot, and then it has no city.
   city:
-    image: ${COMPOSE_PROJECT_NAME}-collect
+    image: *image
     pull_policy: never
     network_mode: none
     cap_drop: [ALL]
@@ -146,6 +160,7 @@ services:
   demo:
     <<: *common
     profiles: [demo]
+    build: *build
     command: [scripts/demo]
     volumes:
       - *calibration
@@ -154,6 +169,7 @@ services:
   test:
     <<: *common
     profiles: [test]
+    image: ${COMPOSE_PROJECT_NAME}-test
     build:
       <<: *build
       args: {SETUP: --test}

@@ -10,7 +10,10 @@ services:
       ROS_HOME: /tmp/ros # keeps the rendered street across restarts
       ROS_MASTER_URI: http://127.0.0.1:${ROS_PORT:-11312}
     volumes: &data
-      - ${SIMULATED_DATA:-./demo/data}:/opt/depthrig/data${DATA_PROPAGATION:+:$DATA_PROPAGATION}
+      - type: bind
+        source: ${SIMULATED_DATA:-./demo/data}
+        target: /opt/depthrig/data
+        bind: {create_host_path: true, propagation: "${DATA_PROPAGATION:-}"}
 
   infer:
     command:
