@@ -33,8 +33,8 @@ DRIVES = {
     "turning": (Scenario(54, speed_mps=10, turns=True, city="d"), 2.5),
     "fast": (Scenario(55, speed_mps=30, city="e"), 0.0),
     "still": (Scenario(56, speed_mps=0, traffic=False), 0.0),
-    "tunnel": (Scenario(57, setting="tunnel"), 0.0),
-    "open": (Scenario(58, setting="open"), 0.0),
+    "tunnel": (Scenario(107, setting="tunnel", city="city 107"), 0.0),
+    "open": (Scenario(111, setting="open", city="city 111"), 0.0),
 }
 STREETS = list(DRIVES)[:5]
 every_street = pytest.mark.parametrize("name", STREETS)
@@ -152,6 +152,27 @@ def test_weak_odometry_shortens_the_window_says_so_and_does_no_harm(name):
     assert (label.motion, label.window_ms, label.speed_mps) == ("gyro", 50, None)
     assert ours.share("wrong", "labels") < plain.share("wrong", "labels")
     assert gatherer(name).gather(1.0) is None
+
+
+@pytest.mark.parametrize("name", ["tunnel", "open"])
+def test_weak_odometry_still_puts_oncoming_cars_in_their_place(name):
+    ours, plain, _ = first_pass(name, frames=range(2, 14, 2))
+    assert plain.share("moving_wrong", "moving") > 0.15
+    assert ours.share("moving_wrong", "moving") < 0.04
+
+
+def test_scans_that_are_mostly_sky_are_each_a_sweep():
+    scans = drive("open")[2]
+    assert min(np.ptp(scan.offset_ns) for scan in scans) < 7e7
+    assert len(gatherer("open").odometry.sweeps) >= len(scans) - 1
+
+
+def test_a_frame_whose_motion_is_not_yet_known_is_marked_by_a_short_window():
+    scans, labeller = drive("straight")[2], FirstPass(RIG, PAPER)
+    labeller.add_scan(scans[0].select(scans[0].offset_ns > 4e7))
+    labeller.add_scan(scans[1])
+    label = labeller.label(window_at(scans, 120_000_000), 120_000_000)
+    assert (label.motion, label.window_ms) == ("none", 50)
 
 
 def test_a_still_rig_gives_the_plain_projection():

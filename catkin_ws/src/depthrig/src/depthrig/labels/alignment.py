@@ -14,7 +14,6 @@ from scipy.spatial.transform import Rotation
 from depthrig.core.camera import Camera
 from depthrig.core.transforms import transform
 from depthrig.labels.gather import Gatherer
-from depthrig.labels.odometry import CONFIDENT
 from depthrig.labels.sweep import CELL
 from depthrig.labels.trajectory import move
 
@@ -74,7 +73,7 @@ def align(
 ) -> Alignment | None:
     """Compare rectified images, each with its stamped time, with the sweeps. None if nothing clearly fits."""
     odometry = gatherer.odometry
-    images = [(t, image) for t, image in images if (s := odometry.sweep_at(t)) and s.confidence >= CONFIDENT]
+    images = [(t, image) for t, image in images if odometry.is_sure_at(t)]
     if len(images) < _FEWEST_FRAMES:
         return None
     times, slopes = np.array([t for t, _ in images]), [_slopes(image) for _, image in images]

@@ -9,7 +9,7 @@ from depthrig.core.camera import Camera, Rig
 from depthrig.core.projection import render_depth
 from depthrig.core.scan import SECOND_NS, Imu, Scan
 from depthrig.core.transforms import invert
-from depthrig.labels.movers import Mover, carry, movers_between
+from depthrig.labels.movers import CLOSING_MPS, FASTEST_MPS, Mover, carry, movers_between
 from depthrig.labels.occlusion import ONE_SWEEP, covers, seen_by_both
 from depthrig.labels.odometry import CONFIDENT, Odometry
 from depthrig.labels.sweep import straighten, view_reach
@@ -40,6 +40,7 @@ class FirstPass:
         self._odometry = Odometry(rig.camera_from_lidar, view)
         self._scans: deque[Scan] = deque(maxlen=_WAITING_SCANS)
         self._movers: list[Mover] = []
+        self._was_sure = False
 
     def add_scan(self, scan: Scan) -> None:
         self._scans.append(scan)
@@ -56,17 +57,29 @@ class FirstPass:
             odometry.add_scan(self._scans.popleft())
             odometry.forget(keep=4)
         time = odometry.seconds(exposure_ns)
-        earlier = [mover for mover in self._movers if abs(time - mover.time) < _MOVER_MEMORY_S]
-        self._movers = movers_at(odometry, time + HALF_WINDOW_S)
-        return label_window(odometry, self._rig, self._view, window, exposure_ns, self._movers + earlier)
+        sure = odometry.is_sure_at(time)
+        known = self._movers if sure == self._was_sure else []  # or they are of another world
+        earlier = [mover for mover in known if abs(time - mover.time) < _MOVER_MEMORY_S]
+        self._movers, self._was_sure = movers_for(odometry, time, HALF_WINDOW_S), sure
+        # The earlier come first: a car that is passing shows only its side, which fits many speeds.
+        return label_window(odometry, self._rig, self._view, window, exposure_ns, earlier + self._movers)
 
 
-def movers_at(odometry: Odometry, time: float) -> list[Mover]:
-    """From the sweep nearest to a time and the one before it."""
-    if (sweep := odometry.sweep_at(time)) is None:
+def movers_for(odometry: Odometry, time: float, later_s: float) -> list[Mover]:
+    """The movers for an exposure, from the sweep nearest to so much later and the one before it.
+
+    Weak odometry often takes an oncoming car for the still world. Its speed is then left out altogether,
+    and whatever moves relative to the rig is a mover.
+    """
+    if (sweep := odometry.sweep_at(time + later_s)) is None:
         return []
     k = max(odometry.sweeps.index(sweep), 1)
-    return movers_between(odometry.sweeps[k - 1], odometry.sweeps[k], odometry.down)
+    before, after = odometry.sweeps[k - 1 : k + 1]
+    if odometry.is_sure_at(time):
+        return movers_between(before, after, odometry.down, FASTEST_MPS)
+    return movers_between(
+        odometry.on_the_spot(before), odometry.on_the_spot(after), odometry.down, CLOSING_MPS
+    )
 
 
 def label_window(
@@ -87,12 +100,13 @@ def label_window(
         if sweep.confidence >= CONFIDENT:
             motion, speed_mps = "lidar+gyro" if gyro else "lidar", round(float(np.linalg.norm(velocity)), 2)
             poses = estimate if moving else poses
-        elif moving:
-            # However wrong the speed is, that of the traffic relative to the rig is right.
-            movers = [mover.relative_to(velocity, time) for mover in movers]
-            half_s = _SHORT_HALF_WINDOW_S if timed else half_s
-            if gyro:
+        else:
+            pose = odometry.trajectory.on_the_spot().pose(time)
+            half_s = _SHORT_HALF_WINDOW_S if moving and timed else half_s
+            if moving and gyro:
                 motion, poses[:, :3, :3] = "gyro", estimate[:, :3, :3]
+    elif timed and odometry.scans_seen > 1:  # as just after the LiDAR has come back
+        half_s = _SHORT_HALF_WINDOW_S
     source = np.ascontiguousarray(window.xyz, np.float32)
     xyz = straighten(source, times, poses @ rig.camera_from_lidar, -HALF_WINDOW_S, HALF_WINDOW_S)
     carry(xyz, times, pose, time, movers)

@@ -8,17 +8,18 @@ import cv2
 import numpy as np
 from numba import njit
 
-from depthrig.core.transforms import rigid
 from depthrig.labels.sweep import FREE, Sweep
 from depthrig.labels.trajectory import move, rotate
 
+FASTEST_MPS, CLOSING_MPS = 45.0, 75.0  # of traffic along the road: over the ground, and towards the rig
 _FEWEST_POINTS = 4
 _FEWEST_AT_1_M = 1200  # falls with the square of the distance; smaller clusters are glass and foliage
 _MANY_POINTS = 60
 _STRIDE = 3  # a third of the points are enough to give a moving car away
 _MOST_CLUSTERS = 12  # the nearest ones are examined
 _CELL_ACROSS_M, _CELL_ALONG_M = 0.4, 1.5
-_STEP_MPS, _ACROSS_STEPS, _ALONG_STEPS = 0.75, 20, 60  # the velocities searched, to each side of zero
+_STEP_MPS, _ACROSS_STEPS = 0.75, 20  # the velocities searched, to each side of zero
+_LONGEST_S = 0.133  # between two sightings of a mover
 _SAMPLE = 40  # points of a cluster that vote
 _SLOWEST_MPS = 0.3
 _CAR_LENGTH_M = 5.0
@@ -33,14 +34,14 @@ class Mover:
     box_from_world: np.ndarray  # 4 x 4, scaled so that the box runs from -1 to 1
     velocity: np.ndarray  # in the world
 
-    def relative_to(self, velocity: np.ndarray, time: float) -> "Mover":
-        """As seen from a frame that has this velocity, and lies on the world's at this time."""
-        back = rigid(np.eye(3), self.velocity * (self.time - time))
-        return Mover(time, self.box_from_world @ back, self.velocity - velocity)
-
 
 def find_movers(
-    sweep: Sweep, suspect: np.ndarray, others: Sequence[Sweep], down: np.ndarray, known: Sequence[Mover] = ()
+    sweep: Sweep,
+    suspect: np.ndarray,
+    others: Sequence[Sweep],
+    down: np.ndarray,
+    fastest_mps: float = FASTEST_MPS,
+    known: Sequence[Mover] = (),
 ) -> list[Mover]:
     """Boxes for the clusters of a sweep's `suspect` points that are found again, displaced, in `others`."""
     rows = np.flatnonzero(suspect)
@@ -58,16 +59,18 @@ def find_movers(
     if not len(large):
         return []
     targets = [_timed(o.xyz, o.times, level @ sweep.frame_of(o), o.time - sweep.time) for o in others]
-    boxes = _examine(points, clusters, large, targets[0] if len(targets) == 1 else np.concatenate(targets))
+    joined = targets[0] if len(targets) == 1 else np.concatenate(targets)
+    boxes = _examine(points, clusters, large, joined, fastest_mps)
     world_from_level = sweep.pose @ level.T
     level_from_world = np.linalg.inv(world_from_level)
     return [Mover(sweep.time, box[:4] @ level_from_world, (world_from_level @ box[4])[:3]) for box in boxes]
 
 
-def movers_between(before: Sweep, sweep: Sweep, down: np.ndarray) -> list[Mover]:
+def movers_between(before: Sweep, sweep: Sweep, down: np.ndarray, fastest_mps: float) -> list[Mover]:
     """What comes closer enters space that was empty; what draws away leaves empty space behind."""
-    coming = find_movers(sweep, before.judge(sweep, _STRIDE) == FREE, [before], down)
-    return coming + find_movers(before, sweep.judge(before, _STRIDE) == FREE, [sweep], down, coming)
+    coming = find_movers(sweep, before.judge(sweep, _STRIDE) == FREE, [before], down, fastest_mps)
+    going = find_movers(before, sweep.judge(before, _STRIDE) == FREE, [sweep], down, fastest_mps, coming)
+    return coming + going
 
 
 def carry(
@@ -141,7 +144,9 @@ def _occupancy(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @njit(cache=True, nogil=True)
-def _examine(points: np.ndarray, clusters: np.ndarray, large: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def _examine(
+    points: np.ndarray, clusters: np.ndarray, large: np.ndarray, targets: np.ndarray, fastest_mps: float
+) -> np.ndarray:
     """(M, 5, 4): each mover's box_from_level, and under it its velocity."""
     boxes, count, owners = np.zeros((len(large), 5, 4)), 0, np.full(len(points), -1, np.int8)
     xyz, times, members = points[:, :3].copy(), points[:, 3].copy(), np.empty_like(points)
@@ -154,7 +159,7 @@ def _examine(points: np.ndarray, clusters: np.ndarray, large: np.ndarray, target
                 size += 1
         if size < _FEWEST_POINTS or size < min(_FEWEST_AT_1_M / members[0, 2] ** 2, _MANY_POINTS):
             continue
-        vx, vz = _velocity(members[:size], targets)
+        vx, vz = _velocity(members[:size], targets, fastest_mps)
         if math.hypot(vx, vz) > _SLOWEST_MPS:
             _enclose(members[:size], vx, vz, boxes[count])
             _carry(xyz, times, boxes[count, :4], boxes[count, 4, :3], 0.0, count, owners)
@@ -163,7 +168,7 @@ def _examine(points: np.ndarray, clusters: np.ndarray, large: np.ndarray, target
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _nearby(points: np.ndarray, targets: np.ndarray, tolerance: float) -> np.ndarray:
+def _nearby(points: np.ndarray, targets: np.ndarray, tolerance: float, reach_m: float) -> np.ndarray:
     """The targets that the points could have moved to, from top to bottom."""
     low, high = np.full(3, np.inf), np.full(3, -np.inf)
     for i in range(len(points)):
@@ -175,19 +180,19 @@ def _nearby(points: np.ndarray, targets: np.ndarray, tolerance: float) -> np.nda
         count += (
             (low[0] - 2 < targets[i, 0]) & (targets[i, 0] < high[0] + 2)
             & (low[1] - tolerance < targets[i, 1]) & (targets[i, 1] < high[1] + tolerance)
-            & (low[2] - 6 < targets[i, 2]) & (targets[i, 2] < high[2] + 6)
+            & (low[2] - reach_m < targets[i, 2]) & (targets[i, 2] < high[2] + reach_m)
         )  # fmt: skip
     kept = targets[rows[: count : 1 + count // 1500]]
     return kept[np.argsort(kept[:, 1])]
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _velocity(points: np.ndarray, targets: np.ndarray) -> tuple[float, float]:
+def _velocity(points: np.ndarray, targets: np.ndarray, fastest_mps: float) -> tuple[float, float]:
     """The level velocity that brings most of the points onto targets; zero if rest does nearly as well."""
-    tolerance = 0.06 + 0.004 * points[0, 2]
-    targets = _nearby(points, targets, tolerance)
+    tolerance, along_steps = 0.06 + 0.004 * points[0, 2], round(fastest_mps / _STEP_MPS)
+    targets = _nearby(points, targets, tolerance, fastest_mps * _LONGEST_S)
     heights, sample = targets[:, 1].copy(), points[:: 1 + len(points) // _SAMPLE]
-    votes = np.zeros((2 * _ACROSS_STEPS + 3, 2 * _ALONG_STEPS + 3), np.int32)
+    votes = np.zeros((2 * _ACROSS_STEPS + 3, 2 * along_steps + 3), np.int32)
     voter, sides = np.zeros_like(votes), np.zeros(2, np.int64)
     for i in range(len(sample)):
         first, last = (
@@ -201,8 +206,8 @@ def _velocity(points: np.ndarray, targets: np.ndarray) -> tuple[float, float]:
             side, scale = int(elapsed > 0), 1 / (elapsed * _STEP_MPS)
             across, along = (targets[j, 0] - sample[i, 0]) * scale, (targets[j, 2] - sample[i, 2]) * scale
             sides[side] = 1
-            if abs(across) < _ACROSS_STEPS and abs(along) < _ALONG_STEPS:
-                a, b = int(across + _ACROSS_STEPS + 1.5), int(along + _ALONG_STEPS + 1)
+            if abs(across) < _ACROSS_STEPS and abs(along) < along_steps:
+                a, b = int(across + _ACROSS_STEPS + 1.5), int(along + along_steps + 1)
                 for row in range(a - 1, a + 2):
                     for column in range(b, b + 2):
                         ballot = 1 << side | i << 2  # once for earlier targets and once for later ones
@@ -213,13 +218,13 @@ def _velocity(points: np.ndarray, targets: np.ndarray) -> tuple[float, float]:
     best, vx, vz, peak_row, peak_column = 0.0, 0.0, 0.0, 0, 0
     for row in range(votes.shape[0]):
         for column in range(votes.shape[1]):
-            x, z = (row - _ACROSS_STEPS - 1) * _STEP_MPS, (column - _ALONG_STEPS - 1) * _STEP_MPS
+            x, z = (row - _ACROSS_STEPS - 1) * _STEP_MPS, (column - along_steps - 1) * _STEP_MPS
             score = votes[row, column] * (1 - 0.02 * abs(x) - 0.002 * abs(z))  # traffic follows the road
             if score > best:
                 best, vx, vz, peak_row, peak_column = score, x, z, row, column
     if best < max(3, 0.25 * len(sample) * (sides[0] + sides[1])):
         return 0.0, 0.0
-    at_rest = rival = votes[_ACROSS_STEPS + 1, _ALONG_STEPS + 1]
+    at_rest = rival = votes[_ACROSS_STEPS + 1, along_steps + 1]
     for column in range(votes.shape[1]):  # a wall along the road fits every speed
         rival = max(rival, votes[peak_row, column] * (abs(column - peak_column) > 4))
     if rival > 0.6 * best and len(points) < _MANY_POINTS:

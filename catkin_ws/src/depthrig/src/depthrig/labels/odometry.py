@@ -1,5 +1,6 @@
 """The rig's motion, from planes that successive sweeps share and from the gyro."""
 
+import copy
 from collections import deque
 from collections.abc import Iterable
 
@@ -13,7 +14,7 @@ from depthrig.labels.sweep import NEAREST_M, Sweep, grid_shape
 from depthrig.labels.trajectory import TICKS, Matches, Trajectory
 
 CONFIDENT = 0.5
-_SHORTEST_SWEEP_NS = 80_000_000  # quicker scans are joined
+_SHORTEST_SWEEP_S = 0.08  # quicker scans are joined
 _LONGEST_GAP_S = 0.45  # from the end of one sweep to the end of the next
 _USUAL_SWEEP_S = 0.1
 _IMU_SAMPLES = 20_000
@@ -33,6 +34,7 @@ class Odometry:
         self._origin_ns: int | None = None
         self._tracked = 0  # sweeps from which the gyro's bias has been learnt
         self.sweeps: list[Sweep] = []
+        self.scans_seen = 0
         self.trajectory = Trajectory(0.0)
         self.down = np.array([0.0, 1.0, 0.0])  # the road's normal in the camera's frame
         self._imu: deque[Imu] = deque(imu, maxlen=_IMU_SAMPLES)
@@ -47,10 +49,11 @@ class Odometry:
     def add_imu(self, sample: Imu) -> None:
         self._imu.append(sample)
 
-    def add_scan(self, scan: Scan) -> Sweep | None:
-        """Track a cleaned scan. Returns the sweep that it completes, if it does."""
+    def add_scan(self, scan: Scan) -> None:
+        """Track a cleaned scan."""
         if not len(scan):
-            return None
+            return
+        self.scans_seen += 1
         if self._parts and (
             scan.offset_ns is None or scan.stamp_ns - self._parts[0].stamp_ns > SECOND_NS // 4
         ):
@@ -58,11 +61,16 @@ class Odometry:
         self._parts.append(scan)
         scan = join_scans(self._parts, self._parts[0].stamp_ns) if len(self._parts) > 1 else scan
         start_ns, end_ns = scan.span_ns
-        timed = scan.offset_ns is not None
-        if timed and end_ns - start_ns < _SHORTEST_SWEEP_NS:
-            return None
-        self._parts, end = [], self.seconds(end_ns)
-        if not self.sweeps or self._is_gap(end):
+        timed, end = scan.offset_ns is not None, self.seconds(end_ns)
+        fresh = not self.sweeps or self._is_gap(end)
+        # Under an open sky the echoes fill only a part of each sweep, so it counts from the one before.
+        if (
+            timed
+            and end - (self.seconds(start_ns) if fresh else self.trajectory.times[-1]) < _SHORTEST_SWEEP_S
+        ):
+            return
+        self._parts = []
+        if fresh:
             self.trajectory = Trajectory(self.seconds(start_ns) - (0 if timed else _USUAL_SWEEP_S))
             self.sweeps, self._matches, self._tracked = [], [], 0
         self.trajectory.extend(end, self._turns(self.trajectory.times[-1], end))
@@ -76,7 +84,6 @@ class Odometry:
         self.sweeps.append(sweep)
         if len(self.sweeps) > 1:
             self._track(sweep, self.sweeps[-2])
-        return sweep
 
     def is_cut_off_from(self, scan: Scan) -> bool:
         """Would this scan start a new run?"""
@@ -94,6 +101,15 @@ class Odometry:
         """The sweep nearest to a time, if there is one near and it could be compared with another."""
         nearest = min(self.sweeps, key=lambda sweep: abs(sweep.time - time), default=None)
         return nearest if nearest and len(self.sweeps) > 1 and abs(nearest.time - time) < 0.15 else None
+
+    def is_sure_at(self, time: float) -> bool:
+        return (sweep := self.sweep_at(time)) is not None and sweep.confidence >= CONFIDENT
+
+    def on_the_spot(self, sweep: Sweep) -> Sweep:
+        """A copy of a sweep, placed by the rig's turns alone."""
+        placed = copy.copy(sweep)
+        placed.place(self.trajectory.on_the_spot(), self.camera_from_lidar, self.shape)
+        return placed
 
     def has_gyro(self, sweep: Sweep) -> bool:
         return bool(self.trajectory.has_gyro[sweep.number - self.trajectory.first])

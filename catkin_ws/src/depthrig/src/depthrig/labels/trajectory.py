@@ -3,6 +3,7 @@
 Times are float seconds from the caller's origin. The world is the camera's frame at the first knot.
 """
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -77,6 +78,13 @@ class Trajectory:
         """Add to the speed along the camera's z, from the start of a sweep on."""
         k = number - self.first
         self.knots[k:, :3, 3] += np.outer(self.times[k:] - self.times[k], self.knots[-2, :3, 2] * change_mps)
+
+    def on_the_spot(self) -> "Trajectory":
+        """The same turns with no travel, which makes a world that rides along with the rig."""
+        turning = copy.copy(self)
+        turning.knots = self.knots.copy()
+        turning.knots[:, :3, 3] = 0
+        return turning
 
     def poses(self, times: np.ndarray) -> np.ndarray:
         """world_from_camera, (N, 4, 4). Beyond either end the motion is continued."""

@@ -11,7 +11,7 @@ from depthrig.dataset.index import Row
 from depthrig.formats.messages import MessageError
 from depthrig.formats.png import encode_png
 from depthrig.labels.alignment import Alignment, align
-from depthrig.labels.first_pass import HALF_WINDOW_S, label_window, movers_at
+from depthrig.labels.first_pass import HALF_WINDOW_S, label_window, movers_for
 from depthrig.labels.gather import Gatherer
 from depthrig.labels.odometry import Odometry
 from depthrig.labels.surfaces import boundary_map, normal_map
@@ -74,11 +74,10 @@ def _files(
     maker: PairMaker, gatherer: Gatherer, pairing: Pairing, row: Row, surfaces: bool
 ) -> dict[str, bytes]:
     time_ns, view, odometry = pairing.frame.time_ns, maker.view, gatherer.odometry
-    if cloud := gatherer.gather(odometry.seconds(time_ns)):
+    if cloud := gatherer.gather(time := odometry.seconds(time_ns)):
         label = cloud.label
     else:
-        ends = odometry.seconds(time_ns) + np.array([HALF_WINDOW_S, -HALF_WINDOW_S])
-        movers = [mover for end in ends for mover in movers_at(odometry, end)]
+        movers = movers_for(odometry, time, -HALF_WINDOW_S) + movers_for(odometry, time, HALF_WINDOW_S)
         label = label_window(odometry, maker.rig, view, pairing.window, time_ns, movers)
     files = {"depth": maker.depth_file(row, pairing, label)}
     if not row.labels:
