@@ -65,7 +65,7 @@ def test_padded_rows_and_compressed_images(sensor_msgs):
 
 @pytest.mark.parametrize("shape", [(1, 1), (7, 5), (7, 5, 3), (7, 5, 4)])
 @pytest.mark.parametrize("kind", [np.uint8, np.uint16])
-@pytest.mark.parametrize("options", [{}, {"sparse": True}, {"mosaic": True}])
+@pytest.mark.parametrize("options", [{}, {"sparse": True}])
 def test_libpng_reads_our_pngs(shape, kind, options):
     pixels = RNG.integers(0, np.iinfo(kind).max, shape, kind)
     data = np.frombuffer(encode_png(pixels, **options), np.uint8)

@@ -98,9 +98,7 @@ def compress_image(message: Message, photo: Photo) -> Message:
         stored = encoding.replace("rgb", "bgr").replace("8UC3", "bgr8")
         if encoding.startswith("rgb"):
             pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR if pixels.shape[2] == 3 else cv2.COLOR_RGBA2BGRA)
-    data = compressed_bytes(
-        photo.stamp_ns, encode_png(pixels, mosaic="bayer" in encoding), f"{encoding}; png compressed {stored}"
-    )
+    data = compressed_bytes(photo.stamp_ns, encode_png(pixels), f"{encoding}; png compressed {stored}")
     return replace(message, type=COMPRESSED_IMAGE, data=data)
 
 

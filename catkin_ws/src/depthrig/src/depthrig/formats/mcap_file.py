@@ -14,13 +14,14 @@ from mcap import records
 from mcap.data_stream import RecordBuilder
 from mcap.opcode import Opcode
 from mcap.writer import MCAP0_MAGIC
-from zstandard import ZstdCompressor
+from zstandard import ZstdCompressionParameters, ZstdCompressor
 
 from depthrig.formats.messages import COMPRESSED_IMAGE, TOPICS, Message, definition
 
 _CHUNK_BYTES = 1 << 15
 _MESSAGE = struct.Struct("<BQHIQQ")  # opcode, length, channel, sequence, log time, publish time
 _RECORD_HEAD = 9
+_FOR_POINTS = ZstdCompressionParameters.from_level(1, min_match=4, hash_log=13)  # a cloud's repeats are short
 
 
 def _encode(*items: records.McapRecord) -> bytes:
@@ -34,7 +35,7 @@ class McapFile:
     def __init__(self, path: Path) -> None:
         self.stream = path.open("xb")
         self.stream.write(MCAP0_MAGIC + _encode(records.Header("ros1", "depthrig")))
-        self._compressor = ZstdCompressor(level=1)
+        self._compressor = ZstdCompressor(compression_params=_FOR_POINTS)
         self._schemas: dict[str, records.Schema] = {}
         self._channels: list[records.Channel] = []
         self._chunks: list[records.ChunkIndex] = []

@@ -1,4 +1,4 @@
-"""Standard PNGs, written and read several times as fast as by libpng: a fixed filter and ISA-L."""
+"""Standard PNGs, written and read several times as fast as by libpng: a fixed filter and a fast deflate."""
 
 import struct
 from pathlib import Path
@@ -10,12 +10,12 @@ from isal import isal_zlib
 
 from depthrig.core.errors import DepthrigError
 from depthrig.formats.files import read_bytes
+from depthrig.formats.huffman import deflate_literals
 
 IMAGE_LIMIT_BYTES = 256 << 20
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 _COLOUR_TYPES = {1: 0, 3: 2, 4: 6}
 _NO_FILTER, _UP_FILTER, _AVERAGE_FILTER = 0, 2, 3
-_PHOTO_WINDOW_BITS = 9  # a photograph has no distant repeats, and not looking for them is faster
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PIXELS_START, _PIXELS_END = 41, -16  # of the one IDAT chunk's body, in a file of ours
 # The bit depths and colour types that are read directly, and the flags under which OpenCV gives the same.
@@ -26,8 +26,8 @@ _DIRECT = {
 }
 
 
-def encode_png(pixels: np.ndarray, *, sparse: bool = False, mosaic: bool = False) -> bytes:
-    """Encode uint8 or uint16 grey, BGR or BGRA. `sparse` suits maps that are mostly zero; `mosaic`, Bayer."""
+def encode_png(pixels: np.ndarray, *, sparse: bool = False) -> bytes:
+    """Encode uint8 or uint16 grey, BGR or BGRA. `sparse` suits maps that are mostly zero."""
     height, width = pixels.shape[:2]
     channels = pixels.shape[2] if pixels.ndim == 3 else 1
     if channels > 1:
@@ -36,21 +36,24 @@ def encode_png(pixels: np.ndarray, *, sparse: bool = False, mosaic: bool = False
     filtered = np.empty((height, 1 + rows.shape[1]), np.uint8)
     if sparse:
         filtered[:, 0], filtered[:, 1:] = _NO_FILTER, rows
-    elif mosaic and rows.shape[1] == width:
-        _filter_average(rows, filtered)
+    elif pixels.itemsize == 1:
+        _filter_average(rows, channels, filtered)
     else:
         filtered[:, 0], filtered[0, 1:] = _UP_FILTER, rows[0]
         np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
-    deflated = isal_zlib.compress(filtered.data, 1, isal_zlib.MAX_WBITS if sparse else _PHOTO_WINDOW_BITS)
+    photo = filtered[0, 0] == _AVERAGE_FILTER
+    deflated = deflate_literals(filtered.ravel()) if photo else isal_zlib.compress(filtered.data, 1)
     return _assemble(width, height, 8 * pixels.itemsize, _COLOUR_TYPES[channels], deflated)
 
 
 @numba.njit(cache=True, nogil=True)
-def _filter_average(rows: np.ndarray, filtered: np.ndarray) -> None:
+def _filter_average(rows: np.ndarray, step: int, filtered: np.ndarray) -> None:
     for y in range(len(rows)):
-        row, above, out = rows[y], rows[y - 1] if y else np.zeros_like(rows[0]), filtered[y]
-        out[0], out[1] = _AVERAGE_FILTER, row[0] - (above[0] >> 1)
-        here, over, rest = row[1:], above[1:], out[2:]
+        row, above, out = rows[y], rows[y - 1] if y else np.zeros_like(rows[0]), filtered[y, 1:]
+        filtered[y, 0] = _AVERAGE_FILTER
+        for x in range(step):
+            out[x] = row[x] - (above[x] >> 1)
+        here, over, rest = row[step:], above[step:], out[step:]
         for x in range(len(here)):
             rest[x] = here[x] - ((np.uint16(row[x]) + np.uint16(over[x])) >> 1)
 
@@ -81,26 +84,32 @@ def _decode_own(data: bytes | memoryview, flags: int) -> np.ndarray | None:
         filtered = np.frombuffer(inflater.decompress(deflated, size + 1), np.uint8)
     except isal_zlib.error:  # type: ignore[misc]  # its stub does not say that it is an exception
         return None
-    known = {_NO_FILTER, _UP_FILTER, _AVERAGE_FILTER} if row_bytes == width else {_NO_FILTER, _UP_FILTER}
+    known = {_NO_FILTER, _UP_FILTER, _AVERAGE_FILTER} if bits == 8 else {_NO_FILTER, _UP_FILTER}
     if (
         not inflater.eof
         or size != len(filtered)
         or not known.issuperset(filtered[:: 1 + row_bytes].tobytes())
     ):
         return None
-    rows = _unfilter(filtered.reshape(height, -1))
+    rows = _unfilter(filtered.reshape(height, -1), colour_type > 0)
     if colour_type:
         return cv2.cvtColor(rows.reshape(height, width, 3), cv2.COLOR_RGB2BGR)
     return rows.view(">u2").astype(np.uint16) if bits == 16 else rows
 
 
 @numba.njit(cache=True, nogil=True)
-def _unfilter(filtered: np.ndarray) -> np.ndarray:
+def _unfilter(filtered: np.ndarray, colour: bool) -> np.ndarray:
     rows = np.empty((len(filtered), filtered.shape[1] - 1), np.uint8)
     above = np.zeros(rows.shape[1], np.uint8)
     for y in range(len(rows)):
         source, row, keep = filtered[y, 1:], rows[y], np.uint8(255 if filtered[y, 0] else 0)
-        if filtered[y, 0] == _AVERAGE_FILTER:
+        if filtered[y, 0] == _AVERAGE_FILTER and colour:
+            red = green = blue = 0
+            for x in range(len(row) // 3):
+                row[3 * x] = red = (source[3 * x] + ((red + above[3 * x]) >> 1)) & 255
+                row[3 * x + 1] = green = (source[3 * x + 1] + ((green + above[3 * x + 1]) >> 1)) & 255
+                row[3 * x + 2] = blue = (source[3 * x + 2] + ((blue + above[3 * x + 2]) >> 1)) & 255
+        elif filtered[y, 0] == _AVERAGE_FILTER:
             left = 0
             for x in range(len(row)):
                 row[x] = left = (source[x] + ((left + above[x]) >> 1)) & 255
@@ -117,7 +126,9 @@ def decode_image(data: bytes | memoryview, flags: int, what: object) -> np.ndarr
         return pixels
     try:
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-    except cv2.error:
+    except cv2.error as error:
+        if "CV_IO_MAX_IMAGE" in str(error):
+            raise DepthrigError(f"{what} is over the limit of pixels for an image") from None
         pixels = None
     if pixels is None:
         raise DepthrigError(f"{what} is not a readable image")

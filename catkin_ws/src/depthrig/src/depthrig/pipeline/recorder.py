@@ -329,6 +329,8 @@ class Recorder:
             descriptor = self._unsynced.get()
             try:
                 os.fsync(descriptor)
+                # Nothing reads the log during a drive, and reusing its pages costs less than fresh ones.
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
             finally:
                 os.close(descriptor)
         if not self._writer.statuses[PAIR]:
