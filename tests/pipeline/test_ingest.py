@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -13,7 +14,9 @@ from rosbags import rosbag1, rosbag2
 
 from depthrig.core.scan import Fix
 from depthrig.dataset.drive import open_drives
-from depthrig.formats import messages
+from depthrig.dataset.frames import Frames
+from depthrig.dataset.quality import faults
+from depthrig.formats import clouds, messages
 from depthrig.formats.messages import Message
 from depthrig.formats.png import read_depth
 from depthrig.formats.rawlog import log_files, read_log
@@ -156,6 +159,22 @@ def test_the_reports_city_folder(tmp_path):
     assert run("ingest", city, "--rig", tmp_path / "rig.yaml", "--out", tmp_path / "data") == 0
     depths = [read_depth(path) for path in sorted(tmp_path.glob("data/unsorted/16180978*_depth.png"))]
     assert [depth[depth > 0].item() / 256 for depth in depths] == pytest.approx([10, 20], abs=0.2)
+
+
+@pytest.mark.parametrize("spinning", [False, True])
+def test_untimed_livox_sweeps_of_a_moving_car_are_rated_smeared(tmp_path, spinning):
+    def untimed(message):
+        xyz = np.vstack([clouds.parse_cloud(message)[0].xyz, [[-9, 0, 0]] if spinning else [[9, 0, 0]]])
+        points = xyz.astype("<f4").view([(axis, "<f4") for axis in "xyz"]).ravel()
+        return replace(
+            message, type=messages.POINT_CLOUD, data=clouds.cloud_bytes(message.arrival_ns, points)
+        )
+
+    stream = [untimed(m) if m.type in messages.CLOUD_TYPES else m for m in recording(boot_s=None)]
+    bag, rig = save(tmp_path, stream)
+    assert run("ingest", bag, "--rig", rig, "--out", tmp_path / "data") == 0
+    smeared = faults(Frames.open(tmp_path / "data"))["smeared"]
+    assert not smeared.any() if spinning else smeared.mean() > 0.7
 
 
 def test_several_cameras_need_a_choice(ingested, tmp_path, capsys):

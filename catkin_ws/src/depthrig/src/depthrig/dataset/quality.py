@@ -15,6 +15,7 @@ MAX_CLIPPED = 0.5
 MIN_LABELS, MIN_LABEL_SHARE = 2000, 0.01  # a frame needs one or the other
 FULL_WINDOW_MS = 100  # labelling takes a shorter window when it cannot tell how the car moved
 STILL_MPS = 0.3
+SMEAR_MPS = 2.0  # 10 cm in half a sweep
 STILL_LEVELS, STILL_LAG = 1.0, 5  # the probe's mean change over half a second; sensor noise gives 0.3
 
 # These keep a frame out even when poor frames are asked for.
@@ -26,6 +27,7 @@ def faults(frames: Frames) -> dict[str, np.ndarray]:
     brightness = frames.column("brightness")
     pixels = frames.by_drive([view.width * view.height if (view := d.view) else 0 for d in frames.drives])
     knocks = frames.by_drive([knocked_from(drive) or np.inf for drive in frames.drives])
+    untimed = frames.by_drive([bool(drive.info.get("clock", {}).get("smeared")) for drive in frames.drives])
     images = image_numbers(frames)
     masks = {
         WITHDRAWN: np.isin(images, images[frames.column("withdrawn") > 0]),
@@ -38,6 +40,7 @@ def faults(frames: Frames) -> dict[str, np.ndarray]:
         "too few labels": frames.column("labels") < np.minimum(MIN_LABELS, MIN_LABEL_SHARE * pixels),
         "standing still": standing(frames),
         "weak odometry": frames.column("window_ms") < FULL_WINDOW_MS,
+        "smeared": untimed & (frames.column("speed_mps") > SMEAR_MPS),
     }
     repeated = ~np.any(list(masks.values()), axis=0)
     sound = np.flatnonzero(repeated)

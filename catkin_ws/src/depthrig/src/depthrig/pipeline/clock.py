@@ -204,6 +204,9 @@ class OneClock:
             plausible = self._plausible(cloud, offset_ns, shared=shared)
             offset_ns = self._lidar_clock.offset_ns(seen, fit, self._later(fit), plausible=plausible)
         self.state["per_point_time"] = cloud.scan.offset_ns is not None
+        if cloud.scan.offset_ns is None and len(cloud.scan):
+            # A spinning LiDAR crosses the camera's view in a quarter of a sweep. A Livox takes all of it.
+            self.state["smeared"] = not (cloud.scan.xyz[:, 0] < 0).any()
         self.state["lidar"] = "fitted" if offset_ns else "as stamped"
         self.state["lidar_drift_ppm"] = round(-fit.drift * 1e6, 1) if offset_ns else None
         start_ns, end_ns = (time_ns + offset_ns for time_ns in cloud.scan.span_ns)
