@@ -7,6 +7,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,10 @@ import numpy as np
 from depthrig.core.camera import Camera, Rig
 from depthrig.core.errors import DepthrigError
 from depthrig.core.projection import DEPTH_UNITS_PER_M
+from depthrig.core.scan import SECOND_NS
 from depthrig.core.view import make_view
 from depthrig.dataset.index import PAIR, Row, format_rows, read_rows
-from depthrig.formats.files import read_text, sync, write_atomic
+from depthrig.formats.files import read_json, sync, write_atomic
 from depthrig.formats.layout import DRIVES, FORMAT_VERSION, drive_folders, pair_path
 from depthrig.formats.rig import rig_from_dict, rig_to_dict
 
@@ -40,13 +42,11 @@ class Drive:
 
     def reload(self) -> None:
         path = self.folder / "drive.json"
-        try:
-            self.info: dict[str, Any] = json.loads(read_text(path, INFO_LIMIT_BYTES))
-            version = self.info["format_version"]
-        except (ValueError, KeyError, TypeError):
-            raise DepthrigError(f"{path} is damaged: it is not JSON with a format_version") from None
-        if version != FORMAT_VERSION:
-            raise DepthrigError(f"{path} is format {version}; this depthrig reads format {FORMAT_VERSION}")
+        self.info: dict[str, Any] = read_json(path, INFO_LIMIT_BYTES)
+        if not isinstance(self.info, dict) or "format_version" not in self.info:
+            raise DepthrigError(f"{path} is damaged: it has no format_version")
+        if (version := self.info["format_version"]) != FORMAT_VERSION:
+            raise DepthrigError(f"{path} is format {version!r}; this depthrig reads format {FORMAT_VERSION}")
 
     @classmethod
     def create(
@@ -122,6 +122,10 @@ class Drive:
         with flock(self.folder, wait=False):
             self.reload()
             yield
+
+
+def drive_name(start_ns: int) -> str:
+    return f"{datetime.fromtimestamp(start_ns // SECOND_NS, UTC):%Y%m%dT%H%M%SZ}"
 
 
 def count_frames(statuses: Counter[str], not_logged: dict[str, int], logged: int) -> dict[str, Any]:

@@ -1,17 +1,21 @@
 """The moments at which a depth model did worst against the LiDAR: the frames most worth contributing."""
 
+import logging
 import re
 from pathlib import Path
 
 import numpy as np
 
 from depthrig.core.scan import MILLISECOND_NS
-from depthrig.formats.files import read_bytes
+from depthrig.formats.files import read_text
 from depthrig.formats.layout import DRIVES
 
 MARKS = Path(DRIVES, "hard.csv")
 MARKS_LIMIT_BYTES = 64 << 20
 SLOP_NS = 50 * MILLISECOND_NS  # with a fast camera, the model and the collector take different frames
+_MARK = re.compile(r"(\d{1,19}),(\d+(?:\.\d+)?)")
+
+log = logging.getLogger(__name__)
 
 
 def mark_hard(data: Path, stamp_ns: int, abs_rel: float) -> None:
@@ -24,8 +28,10 @@ def mark_hard(data: Path, stamp_ns: int, abs_rel: float) -> None:
 def hard_errors(data: Path, names: np.ndarray) -> np.ndarray:
     """For each frame, the error marked nearest to it; NaN if it is not marked."""
     errors = np.full(len(names), np.nan)
-    text = read_bytes(data / MARKS, MARKS_LIMIT_BYTES) if (data / MARKS).exists() else b""
-    marks = re.findall(rb"(?m)^(\d{1,19}),(\d+\.\d{4})\r?$", text)  # skips a line that a power cut tore
+    lines = read_text(data / MARKS, MARKS_LIMIT_BYTES).split()[1:] if (data / MARKS).exists() else []
+    marks = [match.groups() for line in lines if (match := _MARK.fullmatch(line))]
+    if unread := len(lines) - len(marks):
+        log.warning("%s: %d lines are cut off, or were changed by a spreadsheet", data / MARKS, unread)
     if marks and len(names):
         order = np.argsort(names)
         stamps = np.array([min(int(stamp), 2**63 - 1) for stamp, _ in marks])

@@ -38,7 +38,9 @@ class DriveWriter:
     def __enter__(self) -> "DriveWriter":
         with ExitStack() as stack:
             stack.enter_context(self.drive.lock())
-            self._status = {row.frame: row.status for row in recover(self.drive)}
+            rows = recover(self.drive)
+            self.drive.save_rows(rows)  # as an editor may have saved it, it cannot be appended to
+            self._status = {row.frame: row.status for row in rows}
             self.statuses = Counter(self._status.values())
             (self.drive.folder / STAGING).mkdir(exist_ok=True)
             self._held = stack.pop_all()

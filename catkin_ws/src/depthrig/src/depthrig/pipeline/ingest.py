@@ -3,14 +3,12 @@
 import logging
 import shutil
 from collections.abc import Callable
-from datetime import UTC, datetime
 from pathlib import Path
 
 from depthrig.core.camera import Rig
 from depthrig.core.errors import DepthrigError
-from depthrig.core.scan import SECOND_NS
 from depthrig.dataset.cities import CitySorter
-from depthrig.dataset.drive import OPEN, Drive
+from depthrig.dataset.drive import OPEN, Drive, drive_name
 from depthrig.dataset.writer import close_interrupted
 from depthrig.formats import messages
 from depthrig.formats.layout import drive_folders
@@ -21,10 +19,6 @@ from depthrig.pipeline.sources import bags, folders, livox
 from depthrig.pipeline.sources.source import Source
 
 log = logging.getLogger(__name__)
-
-
-def drive_name(start_ns: int) -> str:
-    return f"{datetime.fromtimestamp(start_ns // SECOND_NS, UTC):%Y%m%dT%H%M%SZ}"
 
 
 def open_sources(

@@ -1,5 +1,6 @@
 """The first pass over a drive: the pairer's events in, rows and files out."""
 
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,7 @@ from depthrig.labels.first_pass import FirstPass
 from depthrig.pipeline.events import Break, Pairing
 from depthrig.pipeline.pairs import PairMaker, WrongSizeError
 
-_EARLY_LIMIT = 400
+_EARLY_LIMIT = 120  # half a second of scans and IMU samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,20 +36,21 @@ class Labeller:
         self._drive, self._rig, self._geometry = drive, rig, geometry
         self._maker: PairMaker | None = None
         self._pass: FirstPass | None = None
-        self._early: list[Scan | Imu] = []  # what came before the segment's first frame
+        self._early: deque[Scan | Imu] = deque(maxlen=_EARLY_LIMIT)  # from before a segment's first frame
 
     def observe(self, event: Scan | Imu | Break) -> None:
         if isinstance(event, Break):
             self.reset()
         elif self._pass is None:
-            self._early = [*self._early[-_EARLY_LIMIT if isinstance(event, Imu) else -100 :], event]
+            self._early.append(event)
         elif isinstance(event, Scan):
             self._pass.add_scan(event)
         else:
             self._pass.add_imu(event)
 
     def reset(self) -> None:
-        self._pass, self._early = None, []
+        self._pass = None
+        self._early.clear()
 
     def label(self, row: Row, pairing: Pairing) -> dict[str, bytes]:
         """The frame's files. If it has none, the row's status says why."""
@@ -66,9 +68,9 @@ class Labeller:
             )
             return {}
         if self._pass is None:
-            self._pass, early, self._early = FirstPass(maker.rig, maker.view), self._early, []
-            for event in early:
-                self.observe(event)
+            self._pass = FirstPass(maker.rig, maker.view)
+            while self._early:
+                self.observe(self._early.popleft())
         label = self._pass.label(pairing.window, pairing.frame.time_ns)
         depth_file = maker.depth_file(row, pairing, label)
         if not row.labels:

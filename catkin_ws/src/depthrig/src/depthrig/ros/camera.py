@@ -7,14 +7,12 @@ import numpy as np
 import rospy
 from cv_bridge import CvBridge
 from sensor_msgs.msg import CameraInfo, Image
-from std_msgs.msg import Header
 
 from depthrig.core.camera import Camera
 from depthrig.core.errors import DepthrigError
-from depthrig.core.scan import SECOND_NS
 from depthrig.formats import messages
 from depthrig.ros.driver_health import HealthReporter
-from depthrig.ros.node import path_param, text_param
+from depthrig.ros.node import camera_header, path_param, text_param
 from depthrig.ros.simulation import Simulation, street_loop
 from depthrig.sensors.camera.driver import CameraDriver
 from depthrig.sensors.camera.kernel import Kernel
@@ -39,9 +37,7 @@ def main() -> None:
                 simulation.poll()
             if frame := driver.read():
                 image = bridge.cv2_to_imgmsg(frame.picture.pixels, frame.picture.encoding)
-                image.header = Header(
-                    0, rospy.Time(*divmod(frame.stamp_ns, SECOND_NS)), messages.CAMERA_FRAME
-                )
+                image.header = camera_header(frame.stamp_ns)
                 images.publish(image)
                 infos.publish(camera_info(image, lens))
             reporter.poll(driver.health)

@@ -17,19 +17,18 @@ from depthrig.core.colour import overlay
 from depthrig.core.errors import DepthrigError
 from depthrig.core.view import GEOMETRIES
 from depthrig.dataset.cities import CitySorter, load_limits
-from depthrig.dataset.drive import Drive
+from depthrig.dataset.drive import Drive, drive_name
 from depthrig.dataset.writer import close_interrupted
 from depthrig.formats import messages
 from depthrig.formats.layout import NOT_MOUNTED, UNSORTED, city_slug
 from depthrig.formats.messages import TOPICS, Message
 from depthrig.formats.rig import load_rig
 from depthrig.pipeline.health import Status, summary
-from depthrig.pipeline.ingest import drive_name
 from depthrig.pipeline.labeller import Pair
 from depthrig.pipeline.recorder import Options, Recorder
 from depthrig.ros import streams
 from depthrig.ros.health import COLLECTOR
-from depthrig.ros.node import path_param, run_node, text_param
+from depthrig.ros.node import camera_header, path_param, run_node, text_param
 from depthrig.ros.page import serve_page
 from depthrig.ros.synchroniser import Synchroniser
 from depthrig.web.dashboard import GOAL, Dashboard
@@ -114,13 +113,12 @@ class Collector:
         if pair is not None and pair is not self._shown and self._overlay.get_num_connections():
             self._shown = pair
             picture = self._bridge.cv2_to_imgmsg(overlay(pair.image, pair.depth), "bgr8")
-            picture.header.stamp = rospy.Time(*divmod(pair.row.stamp_ns, 10**9))
-            picture.header.frame_id = messages.CAMERA_FRAME
+            picture.header = camera_header(pair.row.stamp_ns)
             self._overlay.publish(picture)
 
 
 def geometry_param() -> str:
-    if (geometry := text_param("geometry") or "paper") not in GEOMETRIES:
+    if (geometry := text_param("geometry").lower() or "paper") not in GEOMETRIES:
         raise DepthrigError(f"geometry must be {' or '.join(GEOMETRIES)}, not {geometry!r}")
     return geometry
 

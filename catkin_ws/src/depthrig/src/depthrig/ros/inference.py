@@ -17,12 +17,11 @@ import rosgraph
 import rospy
 from cv_bridge import CvBridge
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, PointCloud2
-from std_msgs.msg import Float32, Header
+from std_msgs.msg import Float32
 
 from depthrig.core.camera import Camera, Rig
 from depthrig.core.colour import colourise
 from depthrig.core.errors import DepthrigError
-from depthrig.core.scan import SECOND_NS
 from depthrig.dataset.drive import Drive
 from depthrig.dataset.marks import mark_hard
 from depthrig.formats import messages
@@ -37,7 +36,7 @@ from depthrig.learn.runtime import HOW_TO_GET_WEIGHTS, Predictor, open_model
 from depthrig.ros import streams
 from depthrig.ros.camera import camera_info
 from depthrig.ros.driver_health import HealthReporter
-from depthrig.ros.node import path_param, run_node, text_param
+from depthrig.ros.node import camera_header, path_param, run_node, text_param
 from depthrig.sensors.health import Health, Level
 
 DEFAULT_RIG = "calibration/rig.yaml"
@@ -94,9 +93,7 @@ class Publishers:
         for publisher, make in self._outputs:
             if publisher.get_num_connections():
                 message = make(prediction)
-                message.header = Header(
-                    0, rospy.Time(*divmod(prediction.stamp_ns, SECOND_NS)), messages.CAMERA_FRAME
-                )
+                message.header = camera_header(prediction.stamp_ns)
                 publisher.publish(message)
 
 

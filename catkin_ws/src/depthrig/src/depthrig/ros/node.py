@@ -6,8 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 import rospy
+from std_msgs.msg import Header
 
 from depthrig.core.errors import DepthrigError
+from depthrig.core.scan import SECOND_NS
+from depthrig.formats.messages import CAMERA_FRAME
 
 
 def text_param(name: str, default: str = "") -> str:
@@ -19,6 +22,10 @@ def path_param(name: str, default: str = "") -> Path | None:
     if not (text := text_param(name, default) or default):
         return None
     return Path(f"/proc/{os.getppid()}/cwd").resolve() / Path(text).expanduser()
+
+
+def camera_header(stamp_ns: int) -> Header:
+    return Header(0, rospy.Time(*divmod(stamp_ns, SECOND_NS)), CAMERA_FRAME)
 
 
 def run_node(name: str, work: Callable[[], None]) -> None:

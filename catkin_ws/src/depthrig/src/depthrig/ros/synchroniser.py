@@ -7,11 +7,10 @@ frames when the two sensors are half a period apart.
 from dataclasses import dataclass
 
 import message_filters
-import rospy
 from std_msgs.msg import Header
 
-from depthrig.core.scan import SECOND_NS
 from depthrig.pipeline.events import Pairing
+from depthrig.ros.node import camera_header
 
 QUEUE, SLOP_S = 10, 0.05
 
@@ -30,7 +29,7 @@ class Synchroniser:
         self._filter.registerCallback(self._join)
 
     def __call__(self, pairing: Pairing) -> list[Pairing]:
-        stamped = _Stamped(Header(stamp=rospy.Time(*divmod(pairing.frame.time_ns, SECOND_NS))), pairing)
+        stamped = _Stamped(camera_header(pairing.frame.time_ns), pairing)
         # The synchroniser empties its queues if ROS time steps back between its two inputs.
         while not self._joined:
             for source in self._inputs:
