@@ -1,12 +1,19 @@
 #!/usr/bin/env bash
-# What the scripts/setup-* scripts share. With --dry-run first, they print what they would do and change nothing.
+# What the scripts/setup-* scripts share. With --dry-run, they print what they would do and change nothing.
 set -euo pipefail
 checkout=$(dirname "$(dirname "$(readlink -f "$0")")")
-dry_run=
-if [[ ${1:-} == --dry-run ]]; then
-  dry_run=yes
-  shift
-fi
+# Debian leaves these off an ordinary user's PATH, and a dry run needs them too.
+PATH=$PATH:/usr/sbin:/sbin
+
+dry_run='' words=()
+for word in "$@"; do
+  case $word in
+    --dry-run) dry_run=yes ;;
+    -h | --help) sed -n '2,4s/^# \?//p' "$0" && exit ;;
+    *) words+=("$word") ;;
+  esac
+done
+set -- "${words[@]}"
 
 fail() {
   echo "scripts/${0##*/}: $*" >&2
@@ -27,9 +34,12 @@ put() {
 }
 
 # remember NAME VALUE: sets a variable in the checkout's .env, which docker compose reads.
+# The file may hold the page's token, so it keeps its mode, and its other lines are not shown.
 remember() {
-  local file=$checkout/.env others
-  others=$(grep -sv "^$1=" "$file" || true)
-  printf "%s%s='%s'\n" "${others:+$others$'\n'}" "$1" "$2" | put "$file"
-  run chown --reference "$checkout" "$file"
+  local file=$checkout/.env line="$1='$2'" others
+  echo ">> $file: $line"
+  [[ ! $dry_run ]] || return 0
+  others=$(grep -asv "^$1=" "$file" || true)
+  printf '%s\n' ${others:+"$others"} "$line" >"$file"
+  chown --reference "$checkout" "$file"
 }

@@ -1,6 +1,7 @@
 """The one-time scripts, with --dry-run and stand-ins for the system's tools; and the launch files."""
 
 import os
+import shutil
 import subprocess
 
 import numpy as np
@@ -18,7 +19,7 @@ def script(tmp_path):
         for tool, body in tools.items():
             (path := tmp_path / tool.replace("_", "-")).write_text(f"#!/bin/sh\n{body}\n")
             path.chmod(0o755)
-        command = [REPOSITORY / "scripts" / name, "--dry-run", *words]
+        command = [REPOSITORY / "scripts" / name, *words, "--dry-run"]
         env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
         done = subprocess.run(command, env=env, capture_output=True, text=True)
         return done.stdout if done.returncode == 0 else f"refused: {done.stderr}"
@@ -29,21 +30,41 @@ def script(tmp_path):
 def test_network(script):
     managed = script("setup-network", "lo", systemctl='[ "$3" = NetworkManager ]', nmcli="exit 1", ip="")
     assert "ipv4.addresses 192.168.1.50/24 ipv4.never-default yes" in managed
-    assert "Address=10.0.0.9/24" in script("setup-network", "lo", "10.0.0.9", systemctl="exit 1")
+    plain = script("setup-network", "lo", "10.0.0.9", systemctl="exit 1")
+    assert "Address=10.0.0.9/24" in plain and "disable systemd-networkd-wait-online" in plain
+    assert "wait-online" not in script("setup-network", "lo", systemctl='[ "$1" = is-enabled ]')
+    assert "not an address" in script("setup-network", "lo", "192.168.1.999")
     assert "one of:" in script("setup-network", "no-such-port")
     assert "way to the internet" in script("setup-network", "lo", ip="echo default via 10.0.0.1")
 
 
 def test_camera(script):
     assert 'ATTR{idVendor}=="2a0b", GROUP="video"' in script("setup-camera")
+    assert script("setup-camera", "--help").startswith("Once per computer")
+
+
+def test_a_setting_joins_the_users_env_file(tmp_path):
+    (tmp_path / "scripts").mkdir()
+    (env := tmp_path / ".env").write_bytes(b"PAGE_TOKEN=secret\r\nDATA=old\r\nCITY=Jos\xe9")
+    env.chmod(0o600)
+    lines = 'source "$1" --dry-run; dry_run=; remember DATA "/my disk"'
+    command = ["bash", "-c", lines, tmp_path / "scripts" / "setup-disk", REPOSITORY / "scripts" / "host.sh"]
+    assert b"secret" not in subprocess.check_output(command, env=os.environ | {"LC_ALL": "C.UTF-8"})
+    assert env.read_bytes() == b"PAGE_TOKEN=secret\r\nCITY=Jos\xe9\nDATA='/my disk'\n"
+    assert env.stat().st_mode & 0o777 == 0o600
+
+
+def test_setup_names_a_space_in_its_path(tmp_path):
+    (scripts := tmp_path / "my rig" / "scripts").mkdir(parents=True)
+    done = subprocess.run([shutil.copy(REPOSITORY / "scripts" / "setup", scripts)], capture_output=True)
+    assert done.returncode == 1 and b"a path with a space" in done.stderr
 
 
 def test_disk(script, tmp_path):
     tools = {"blkid": '[ "$2" = TYPE ] && echo ext4 || echo 1234', "systemd_escape": "echo escaped"}
     plan = script("setup-disk", "/dev/null", tmp_path / "disk", findmnt="exit 1", **tools)
-    assert (
-        plan.index("disk/DISK_NOT_MOUNTED") < plan.index("What=/dev/disk/by-uuid/1234") < plan.index("--now")
-    )
+    steps = [plan.index(step) for step in ("disk/DISK_NOT_MOUNTED", "What=/dev/disk/by-uuid/1234", " start ")]
+    assert steps == sorted(steps)
     assert f"DATA='{tmp_path}/disk'" in plan
     assert not (tmp_path / "disk").exists()
     assert "the disk would hide" in script("setup-disk", "/dev/null", tmp_path)
@@ -52,12 +73,13 @@ def test_disk(script, tmp_path):
 
 def test_boot(script):
     assert "\nEnvironment=CITY=\n" in script("setup-boot", docker="")
+    assert "Compose plugin" in script("setup-boot", docker="exit 125")
 
 
 def test_the_city_lasts_until_the_next_boot(tmp_path):
     note, name = tmp_path / "city", "São  Paulo $(id) *"
 
-    def city(verb):
+    def city(verb, name=name):
         env = os.environ | {"CITY_NOTE": str(note), "CITY": name}
         return subprocess.check_output([REPOSITORY / "docker" / "city", verb], env=env).decode()
 
@@ -66,6 +88,9 @@ def test_the_city_lasts_until_the_next_boot(tmp_path):
     assert city("get") == name
     note.write_text("an-earlier-boot berkeley")
     assert city("get") == ""
+    for garbled in "Jos\udce9", "berkeley\rLIMIT=5":  # from a .env in Latin-1, or with CR line ends
+        city("set", garbled)
+        assert city("get") == ""
 
 
 def test_the_simulated_rig_is_the_simulators():
