@@ -49,3 +49,11 @@ def test_launch_files_run_from_an_install_space(ros, tmp_path):
     launch = ros.start("env", *alone, space / "env.sh", *words)
     assert launch.wait(120) == 0 and str(space / "share") in launch.log.read_text()
     assert counts(tmp_path / "data")["logged"] == frames_in(recording())
+
+    def address(*settings):
+        command = ["env", "-i", "PATH=/usr/bin", *settings, space / "env.sh", "sh", "-c", "echo $ROS_IP"]
+        return subprocess.check_output(command, text=True).strip()
+
+    assert address() == "127.0.0.1"
+    assert address("ROS_IP=10.0.0.2") == "10.0.0.2"
+    assert address("ROS_MASTER_URI=http://car:11311") == ""

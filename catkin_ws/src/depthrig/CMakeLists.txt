@@ -4,6 +4,7 @@ project(depthrig NONE)
 find_package(catkin REQUIRED)
 catkin_python_setup()
 catkin_package()
+catkin_add_env_hooks(50.depthrig SHELLS sh DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/env-hooks)
 
 file(GLOB nodes RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS nodes/*)
 # catkin would install the nodes to run under whichever Python is on PATH, which lacks the dependencies.
