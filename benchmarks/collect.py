@@ -27,6 +27,7 @@ from depthrig.sim.recording import Recording, Sensors, mosaic, write_bag
 from depthrig.sim.rig import default_rig
 from depthrig.sim.street import Scenario, Street
 from harness import Ros, wait_for
+from measure import process_figures
 from recordings import counts, run
 
 
@@ -58,12 +59,6 @@ def make_drive(seconds: float, encoding: str, pictures: list[np.ndarray]) -> lis
 
 def megabytes(folder: Path) -> float:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
-
-
-def process_figures(pid: int) -> tuple[float, float]:
-    """CPU seconds so far, and resident megabytes."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), int(fields[21]) * 4096 / 1e6
 
 
 def through_node(folder: Path, frames: int, rate: float) -> tuple[float, str]:

@@ -27,6 +27,7 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from depthrig.sim.devices.loop import Loop, load_loop
 from docker_harness import Compose
 from harness import free_port, wait_for
+from measure import process_figures
 from sensors.simulated_drive import DEVICE_FAULTS, SimulatedDrive, act_out
 
 NODES = ("camera", "lidar", "collector")
@@ -42,7 +43,7 @@ class Processes:
 
     def __init__(self, container: str) -> None:
         self._container = container
-        self._ticks: dict[int, int] = {}
+        self._used_s: dict[int, float] = {}
         self.cpu_s: Counter[str] = Counter()
         self.memory_mb: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
 
@@ -53,16 +54,13 @@ class Processes:
         return {name: pid for name, pid in named.items() if name in PROGRAMS}
 
     def sample(self) -> None:
-        first = not self._ticks
+        first = not self._used_s
         for name, pid in self.pids().items():
             with suppress(OSError):
-                fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-                ticks = int(fields[11]) + int(fields[12])
-                self.cpu_s[name] += (
-                    0 if first else (ticks - self._ticks.get(pid, 0)) / os.sysconf("SC_CLK_TCK")
-                )
-                self._ticks[pid] = ticks
-                self.memory_mb[name][pid].append(int(fields[21]) * os.sysconf("SC_PAGESIZE") / 1e6)
+                used_s, megabytes = process_figures(pid)
+                self.cpu_s[name] += 0 if first else used_s - self._used_s.get(pid, 0)
+                self._used_s[pid] = used_s
+                self.memory_mb[name][pid].append(megabytes)
 
 
 def run_part(compose: Compose, loop: Loop, seconds: float, faults: list[str]) -> tuple[Counter[str], bool]:
