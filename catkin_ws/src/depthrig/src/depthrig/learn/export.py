@@ -19,7 +19,8 @@ from depthrig.learn.heads import PixelBins
 from depthrig.learn.network import Network, finish
 from depthrig.learn.spec import SPEC_KEY
 
-_BAND_ROWS, _BAND_COLUMNS = 44, 88
+_BAND_ROWS, _BAND_COLUMNS = 44, 44
+_HEAD_PIXELS = 4096  # so many at a time stay in the cache from step to step
 _MIX_FIRST_CHANNELS = 64  # with fewer, resizing the nine taps costs more than mixing first saves
 
 
@@ -87,10 +88,14 @@ class FlatPixelBins(nn.Module):
 
     def forward(self, x: Tensor) -> tuple[Tensor, None]:
         pixels = x.permute(0, 2, 3, 1).reshape(-1, int(x.shape[1]))
+        starts = range(0, int(pixels.shape[0]), _HEAD_PIXELS)
+        depth = torch.cat([self._depth(pixels[start : start + _HEAD_PIXELS]) for start in starts])
+        return depth.reshape(1, 1, int(x.shape[2]), int(x.shape[3])), None
+
+    def _depth(self, pixels: Tensor) -> Tensor:
         widths = F.linear(pixels, *self.widths).relu() + 1e-6
         weights = F.linear(pixels, *self.weights).softmax(-1)
-        depth = ((widths @ self.matrix) * weights).sum(-1) / widths.sum(-1)
-        return depth.reshape(1, 1, int(x.shape[2]), int(x.shape[3])), None
+        return ((widths @ self.matrix) * weights).sum(-1) / widths.sum(-1)
 
 
 class Finished(nn.Module):
