@@ -15,7 +15,7 @@ _GAP = r"[\s,;\"]++"
 _LINE = re.compile(
     rf"\"?(?P<image>.{{1,1000}}?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))"
     rf"(?:{_GAP}(?P<depth>.{{1,1000}}?\.png|{NO_DEPTH}))?"
-    rf"(?:{_GAP}(?P<focal>[1-9]\d{{0,5}}(?:[.,]\d+)?))?(?:{_GAP})?",
+    rf"(?:{_GAP}(?P<focal>[1-9]\d{{0,5}}(?:[.,]\d+)?(?:e\+?0?\d)?))?(?:{_GAP})?",
     re.IGNORECASE,
 )
 _NOT_A_FRAME = re.compile(r"#.*|\W*(image\W+depth(\W+focal)?\W*)?", re.IGNORECASE)

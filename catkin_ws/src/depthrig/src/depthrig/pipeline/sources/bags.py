@@ -141,6 +141,11 @@ class Bag:
         except (FileNotFoundError, PermissionError):
             raise
         except _DAMAGE as error:
+            # rosbags puts the path into an SQLite URI as it is.
+            if "open database" in str(error) and set(str(self.path)) & set("#?%"):
+                raise DepthrigError(
+                    f"{self.path}: a ROS 2 bag cannot be opened by a path with #, ? or %; rename it"
+                ) from None
             remedy = (
                 "mcap recover" if self._is_mcap else "rosbag reindex" if self._is_ros1 else "ros2 bag reindex"
             )
