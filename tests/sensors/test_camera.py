@@ -172,6 +172,40 @@ def test_recovery(still, fault, seconds, remedies):
     assert camera.queries <= {(0x07, 0x81), (0x0B, 0x01), (0x0E, 0x01), (0x0E, 0x81)}
 
 
+def test_a_camera_that_keeps_losing_frames_says_so_until_it_stops(still):
+    bench = Bench(SimulatedLeopard(still))
+    for _ in range(20):
+        bench.kernel.fault("short", 0.1)
+        bench.run(0.4)
+    health = bench.driver.health()
+    assert health.level == Level.WARN
+    assert "frames are lost" in health.message
+    bench.run(6)
+    assert bench.driver.health().level == Level.OK
+
+
+def test_whole_frames_that_cannot_be_used_are_an_error_and_get_the_remedies(still, monkeypatch):
+    bench = Bench(SimulatedWebcam(still), device="webcam", size=(640, 480))
+    assert bench.run(0.5)
+    with monkeypatch.context() as patch:
+        patch.setattr(UvcCamera, "picture", lambda *_: None)
+        assert not bench.run(3.5)
+        health = bench.driver.health()
+    assert (health.level, health.values["stream_restarts"]) == (Level.ERROR, 1)
+    assert bench.run(1)
+
+
+def test_an_identical_camera_never_stands_in_for_the_calibrated_one(still, monkeypatch):
+    bench, listed = Bench(SimulatedLeopard(still), device="/dev/video0"), usb.list_cameras
+    twin = replace(listed(bench.kernel)[0], node="/dev/video8", port="2-2", usb_node="/dev/bus/usb/002/099")
+    monkeypatch.setattr(usb, "list_cameras", lambda kernel: [*listed(kernel), twin])
+    assert bench.run(1)
+    bench.kernel.fault("unplug", 1)
+    bench.run(0.8)
+    assert "no camera matches" in bench.driver.health().message
+    assert bench.run(2)
+
+
 def test_only_listed_selectors_reach_the_camera(still):
     bench = Bench(camera := SimulatedLeopard(still))
     device = v4l2.Device(bench.kernel, "/dev/video0")

@@ -76,6 +76,27 @@ def test_foreign_traffic_is_counted_and_dropped(loop):
             LidarDriver(settings)
 
 
+def test_points_with_unusable_stamps_are_an_error(loop):
+    with running_horizon(loop) as (horizon, settings), closing(LidarDriver(settings)) as driver:
+        read_sweeps(driver, 1)
+        horizon._stamps = lambda times: 0 * times
+        deadline = time.monotonic() + 20
+        while "time stamps" not in (health := driver.health()).message:
+            assert time.monotonic() < deadline
+            driver.read()
+    assert health.level == Level.ERROR
+
+
+def test_a_link_that_keeps_losing_packets_is_named(loop, monkeypatch):
+    monkeypatch.setattr("depthrig.sensors.livox.driver._RECENT", 5)
+    with running_horizon(loop) as (_, settings), closing(LidarDriver(settings)) as driver:
+        add = driver._assembler.add
+        driver._assembler.add = lambda datagrams: add(datagrams[np.arange(len(datagrams)) % 3 > 0])
+        assert any(
+            read_sweeps(driver, 1) and "packets are lost" in driver.health().message for _ in range(100)
+        )
+
+
 def test_the_simulator_refuses_any_address_but_loopback(loop):
     with pytest.raises(DepthrigError, match="loopback"):
         SimulatedHorizon(loop, "0.0.0.0", ("127.0.0.1", 9))

@@ -23,9 +23,10 @@ def watch(port: int = PORT) -> Iterator[Fix | None]:
             while line := lines.readline(LINE_LIMIT_BYTES):
                 try:
                     report = json.loads(line)
-                except ValueError as error:
+                    kind = report.get("class")
+                except (ValueError, AttributeError) as error:
                     raise ConnectionError(f"port {port} does not speak gpsd's protocol") from error
-                if report.get("class") != "TPV":
+                if kind != "TPV":
                     continue
                 if report.get("mode", 0) >= 2 and "lat" in report and "lon" in report:
                     yield Fix(time.time_ns(), report["lat"], report["lon"], report.get("altHAE", 0.0))

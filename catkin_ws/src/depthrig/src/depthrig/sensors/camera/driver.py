@@ -1,7 +1,7 @@
 """The camera driver: stamped frames at 10 Hz, whatever happens to the camera in between."""
 
 import errno
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import dataclass
 
 from depthrig.core.errors import DepthrigError
@@ -10,7 +10,7 @@ from depthrig.core.scan import MILLISECOND_NS, SECOND_NS
 from depthrig.sensors.camera import usb
 from depthrig.sensors.camera.kernel import Kernel
 from depthrig.sensors.camera.leopard import LeopardCamera
-from depthrig.sensors.camera.model import CameraSettings, Model, Picture
+from depthrig.sensors.camera.model import RATE_HZ, CameraSettings, Model, Picture
 from depthrig.sensors.camera.uvc import UvcCamera
 from depthrig.sensors.camera.v4l2 import Captured, Device
 from depthrig.sensors.health import Health, Level
@@ -20,6 +20,8 @@ _STALLED_NS = 500 * MILLISECOND_NS
 _FIRST_FRAME_NS = (SECOND_NS, 2 * SECOND_NS)  # on the first round of remedies, and on later ones
 _REMEDIES = ("stream_restarts", "reopens", "usb_resets")
 _BUSY = "another program has the camera: close it, or stop the collector"
+_MOST_UNUSABLE = 25  # frames in a row; setting the sensor up costs 13 at worst
+_RECENT = 50  # frames over which the rate is judged
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,9 @@ class CameraDriver:
         self._remedies_tried = 0
         self._deadline_ns, self._pacer = 0, Pacer()
         self._sequence: int | None = None
+        self._unusable = 0
+        self._recent_ns: deque[int] = deque(maxlen=_RECENT)
+        self._strangers: set[str] = set()  # the USB nodes of cameras that were seen beside the rig's
 
     def read(self) -> Frame | None:
         """Wait up to 0.2 s for the next frame."""
@@ -59,7 +64,12 @@ class CameraDriver:
             return Health(Level.ERROR, self._problem, values)
         health = self._model.health()
         values |= {"name": self.camera.name, "node": self.camera.node, "usb_mbps": self.camera.speed_mbps}
-        return Health(health.level, health.message, values | health.values)
+        values |= health.values
+        if len(recent := self._recent_ns) == _RECENT:
+            rate_hz = (_RECENT - 1) * SECOND_NS / max(recent[-1] - recent[0], 1)
+            if rate_hz < 0.9 * RATE_HZ:
+                return Health(Level.WARN, "frames are lost: use a shorter cable or a powered hub", values)
+        return Health(health.level, health.message, values)
 
     def close(self) -> None:
         if self._device:
@@ -86,6 +96,7 @@ class CameraDriver:
         )
         if known:  # the calibration belongs to one camera, so never move on to another
             found = [camera for camera in found if (camera.name, camera.usb_id) == (known.name, known.usb_id)]
+            found = [camera for camera in found if camera.usb_node not in self._strangers]
             found = [camera for camera in found if camera.port == known.port] or found
         if not found:
             self._remedies_tried = 0
@@ -93,18 +104,20 @@ class CameraDriver:
         if len({camera.port for camera in found}) > 1:
             ports = " or ".join(camera.port for camera in found)
             raise DepthrigError(f"several cameras match: set CAMERA to the USB port of the rig's, {ports}")
+        self._strangers = {camera.usb_node for camera in cameras} - {found[0].usb_node}
         return found[0]
 
     def _start(self, device: Device, model: Model) -> None:
         device.start(model.prepare(device, recovering=self._remedies_tried > 0))
-        self._sequence = None
+        self._sequence, self._unusable = None, 0
+        self._recent_ns.clear()
         self._deadline_ns = (
             self._kernel.monotonic_ns() + _FIRST_FRAME_NS[self._remedies_tried >= len(_REMEDIES)]
         )
 
     def _next_frame(self, device: Device, model: Model) -> Frame | None:
         captured = device.capture(_POLL_S)
-        if captured and self._is_whole(captured, model):
+        if captured and self._is_whole(captured, model) and self._unusable < _MOST_UNUSABLE:
             self._remedies_tried, self._deadline_ns = 0, self._kernel.monotonic_ns() + _STALLED_NS
             return self._frame(device, model, captured)
         if self._kernel.monotonic_ns() > self._deadline_ns:
@@ -138,8 +151,10 @@ class CameraDriver:
             return None
         if (picture := model.picture(device, captured.data)) is None:
             self._counts["unusable_frames"] += 1  # a few at each start, while the sensor is set up
+            self._unusable += 1
             return None
-        self._problem = ""
+        self._problem, self._unusable = "", 0
+        self._recent_ns.append(monotonic_ns - age_ns)
         self._counts["frames"] += 1
         latency_ns = round(self._settings.latency_ms * MILLISECOND_NS)
         return Frame(wall_ns - age_ns - latency_ns - picture.exposure_ns // 2, picture)

@@ -8,8 +8,9 @@ import numpy as np
 
 from depthrig.core.errors import DepthrigError
 from depthrig.core.scan import SECOND_NS
+from depthrig.formats.images import Photo
 from depthrig.sensors.camera.driver import CameraDriver, Frame
-from depthrig.sensors.camera.model import RATE_HZ, Picture
+from depthrig.sensors.camera.model import RATE_HZ
 from depthrig.sensors.camera.usb import USB3_MBPS
 from depthrig.sensors.health import Health, Level, judge
 from depthrig.sensors.livox.driver import LidarDriver
@@ -50,18 +51,13 @@ def check_camera(driver: CameraDriver) -> tuple[dict[str, Health], np.ndarray | 
     )
     exposure = f"{frames[-1].picture.exposure_ns / 1e6:.2f} ms"
     checks["exposure"] = Health(health.level, f"{exposure}: {health.message}" if health.level else exposure)
-    bgr = to_bgr(frames[-1].picture)
+    bgr = Photo(frames[-1].stamp_ns, frames[-1].picture.encoding, frames[-1].picture.pixels).bgr()
     if (blur := blur_px(bgr)) is None:
         checks["focus"] = Health(Level.WARN, "no edges to judge by: point the camera at a street")
     else:
         remedy = "wipe the lens, or focus it on something 20 m away, lock it and calibrate again"
         checks["focus"] = judge(f"edges are blurred by {blur:.1f} px", warning=blur > SHARP_PX and remedy)
     return checks, bgr
-
-
-def to_bgr(picture: Picture) -> np.ndarray:
-    code = {"bayer_grbg8": cv2.COLOR_BayerGB2BGR, "mono8": cv2.COLOR_GRAY2BGR}.get(picture.encoding)
-    return picture.pixels if code is None else cv2.cvtColor(picture.pixels, code)
 
 
 def blur_px(bgr: np.ndarray) -> float | None:

@@ -4,11 +4,11 @@ import contextlib
 import select
 import socket
 import time
-from collections import Counter
+from collections import Counter, deque
 from ipaddress import IPv4Address
 
 from depthrig.core.errors import DepthrigError
-from depthrig.sensors.health import Health
+from depthrig.sensors.health import Health, Level
 from depthrig.sensors.livox import control, packets
 from depthrig.sensors.livox.session import LidarSettings, Session
 from depthrig.sensors.livox.sweeps import Sweep, SweepAssembler
@@ -17,6 +17,7 @@ from depthrig.sensors.udp import BatchReceiver, Datagrams
 _MOST_PACKETS_PER_S = 5200
 _READ_EVERY_S = 0.05
 _STREAM_ENDED_S = 0.25
+_RECENT = 50  # sweeps over which the loss of packets is judged
 
 
 class LidarDriver:
@@ -33,6 +34,8 @@ class LidarDriver:
         self._session = Session(settings, self._send, self._local_address)
         self._assembler = SweepAssembler()
         self._counts: Counter[str] = Counter()
+        self._unused = 0  # packets since the last sweep
+        self._recent: deque[tuple[int, int]] = deque(maxlen=_RECENT)  # the counts of packets used and lost
         self._read_every_s = min(_READ_EVERY_S, self.buffer_s / 3)
         self._read_at = self._data_at = time.monotonic()
 
@@ -61,16 +64,30 @@ class LidarDriver:
         else:
             sweeps = self._assembler.flush() if now - self._data_at > _STREAM_ENDED_S else []
         self._counts["sweeps"] += len(sweeps)
+        self._unused = 0 if sweeps else self._unused + len(datagrams)
+        if sweeps:
+            self._recent.append((self._assembler.counts["packets"], self._assembler.counts["lost_packets"]))
         return sweeps
 
     def health(self) -> Health:
         health = self._session.health(time.monotonic())
         counts = {**self._counts, **self._assembler.counts, "bad_control_frames": self._session.bad_frames}
-        return Health(health.level, health.message, health.values | counts)
+        worst = max(health, self._stream_health(), key=lambda found: found.level)
+        return Health(worst.level, worst.message, health.values | counts)
 
     def close(self) -> None:
         self._session.close()
         self._sockets.close()
+
+    def _stream_health(self) -> Health:
+        """The session knows that points arrive, but not what becomes of them."""
+        if self._unused > _MOST_PACKETS_PER_S:
+            return Health(Level.ERROR, "its time stamps are unusable: check the time source, and restart it")
+        if len(self._recent) == _RECENT:
+            used, lost = (now - then for now, then in zip(self._recent[-1], self._recent[0], strict=True))
+            if lost > 0.1 * (used + lost):
+                return Health(Level.WARN, "packets are lost: check its cable, and run scripts/setup-network")
+        return Health(Level.OK, "streaming")
 
     def _from_sensor(self, datagrams: Datagrams, now: float) -> Datagrams:
         headers = packets.view_as(datagrams.data, packets.HEADER)
