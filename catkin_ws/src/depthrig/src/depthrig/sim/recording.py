@@ -17,6 +17,7 @@ from depthrig.formats.layout import SUFFIXES
 from depthrig.formats.messages import Message
 from depthrig.formats.png import encode_png
 from depthrig.formats.surfaces import encode_boundaries, encode_normals
+from depthrig.sim.bayer import mosaic
 from depthrig.sim.rig import default_rig, knocked
 from depthrig.sim.street import IMU_HZ, Street
 
@@ -134,13 +135,6 @@ class Recording:
             )
             delay_s = max(_CAMERA_DELAY_S, sensors.camera_offset_ms / 1e3) + rng.random() * jitter_s
             yield Message(messages.IMAGE, data, self._host_ns(t + delay_s))
-
-
-def mosaic(bgr: np.ndarray) -> np.ndarray:
-    """A picture as a sensor with a GRBG filter records it."""
-    raw = bgr[..., 1].copy()
-    raw[::2, 1::2], raw[1::2, ::2] = bgr[::2, 1::2, 2], bgr[1::2, ::2, 0]
-    return raw
 
 
 def write_bag(path: Path, stream: Iterable[Message]) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 
 from depthrig.core.scan import MILLISECOND_NS, SECOND_NS
 from depthrig.formats.files import write_atomic
+from depthrig.sim.bayer import mosaic
 
 if TYPE_CHECKING:
     from depthrig.sim.street import Street
@@ -64,10 +65,8 @@ def load_loop(cache_folder: Path) -> Loop:
 
 
 def mosaic_of(bgr: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    red, green, blue = np.array(SENSITIVITY) ** (1 / GAMMA)
-    mosaic = (bgr[..., 1] * green).astype(np.float32)
-    mosaic[0::2, 1::2], mosaic[1::2, 0::2] = bgr[0::2, 1::2, 2] * red, bgr[1::2, 0::2, 0] * blue
-    return cv2.convertScaleAbs(mosaic + _NOISE_LEVELS * rng.standard_normal(mosaic.shape, np.float32))
+    light = mosaic(bgr * np.array(SENSITIVITY[::-1]) ** (1 / GAMMA)).astype(np.float32)
+    return cv2.convertScaleAbs(light + _NOISE_LEVELS * rng.standard_normal(light.shape, np.float32))
 
 
 def _render() -> Loop:
