@@ -53,6 +53,17 @@ def test_the_goal_counts_the_citys_earlier_drives(tmp_path):
     assert (status["pairs"], status["drive_pairs"], status["detail"]) == (6, 2, "This city's goal is reached")
 
 
+def test_a_page_that_slept_through_another_city_counts_again(tmp_path, monkeypatch):
+    (tmp_path / "berkeley").mkdir()
+    for name in range(2):
+        (tmp_path / "berkeley" / f"{name}_depth.png").touch()
+    dashboard = board(tmp_path)
+    assert dashboard.status()["pairs"] == 2
+    dashboard.recorder.status = lambda: replace(WELL, pairs=900)
+    monkeypatch.setattr("depthrig.web.dashboard.FRESH_S", 0)
+    assert dashboard.status()["pairs"] == 2
+
+
 def test_a_missing_disk_alarms_before_there_is_a_recorder():
     dashboard = Dashboard()
     dashboard.waiting = "waiting for the disk"

@@ -31,10 +31,13 @@ async function act(path, body) {
 const audible = () => audio?.state === "running";
 
 // Browsers allow sound, and keep the screen lit, only after a touch. Any touch will do.
-document.addEventListener("click", () => {
+function stayAwake() {
   (audio ??= new AudioContext()).resume();
   navigator.wakeLock?.request().catch(() => {});
-});
+}
+document.addEventListener("click", stayAwake);
+// The lock ends whenever the page is hidden, as by a glance at a map.
+document.addEventListener("visibilitychange", () => audio && !document.hidden && stayAwake());
 $("sound").onclick = () => {
   if (alarmed && audible()) silentUntil = Date.now() + SILENCE_MS;
   else setTimeout(beep);

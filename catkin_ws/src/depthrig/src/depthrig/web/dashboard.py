@@ -37,6 +37,7 @@ class Dashboard:
         self._drawn_at = -FRESH_S
         self._drawn: tuple[Pair | None, bytes | None] = None, None
         self._earlier = ("", 0)  # a city, and its pairs less this drive's
+        self._counted_at = -FRESH_S
         self._drawing = threading.Lock()
 
     def server(self, port: int, host: str = LOOPBACK, token: str = "") -> PageServer:
@@ -110,8 +111,9 @@ class Dashboard:
         return "good", "Collecting", detail or ("this city's goal is reached" if pairs >= self._goal else "")
 
     def _city_pairs(self, recorder: Recorder, status: Status) -> int:
-        """The city's pairs from every drive. Its folder is counted only when the city changes."""
-        if self._earlier[0] != status.city:
+        """The city's pairs from every drive. Its folder is counted when the city changes, or may have."""
+        unwatched_s, self._counted_at = time.monotonic() - self._counted_at, time.monotonic()
+        if self._earlier[0] != status.city or unwatched_s >= FRESH_S:
             count = 0
             with suppress(OSError), os.scandir(recorder.drive.root / status.city) as entries:
                 count = sum(entry.name.endswith(SUFFIXES["depth"]) for entry in entries)
