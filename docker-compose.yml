@@ -72,6 +72,8 @@ services:
   collect:
     <<: *sensors
     restart: unless-stopped
+    # Other work on the computer must not cost frames.
+    cpu_shares: 8192
     depends_on:
       city: {condition: service_completed_successfully}
     command:
