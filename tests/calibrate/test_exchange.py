@@ -2,13 +2,14 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from depthrig.cli.main import main
-from depthrig.formats.rig import load_camera, load_rig
+from depthrig.formats.rig import load_camera, load_rig, save_rig
 
 CALIBRATION = Path(__file__).parents[2] / "calibration"
 EXAMPLE = CALIBRATION / "example.yaml"
@@ -98,3 +99,15 @@ def test_the_printed_board_has_its_true_size(tmp_path):
     assert pdf.count(" 1 1 re") == 8 * 6 / 2
     for number, offset in enumerate(re.findall(r"(\d{10}) 00000 n", pdf), 1):
         assert pdf[int(offset) :].startswith(f"{number} 0 obj")
+
+
+def test_a_camera_on_its_side_that_looks_right_is_taken_only_as_solved(tmp_path, capsys):
+    """Its matrix is that of the usual mounting, inverted."""
+    rig, path = load_rig(EXAMPLE), tmp_path / "rig.yaml"
+    rig = replace(rig, camera_from_lidar=np.linalg.inv(rig.camera_from_lidar))
+    save_rig(path, rig)
+    assert calibrate("import", path, "--out", tmp_path / "copy.yaml") == 1
+    assert "looks inverted" in capsys.readouterr().err
+    save_rig(path, rig, evidence={"extrinsic": {"rms_px": 0.1}})
+    assert calibrate("import", path, "--out", tmp_path / "copy.yaml") == 0
+    np.testing.assert_array_equal(load_rig(tmp_path / "copy.yaml").camera_from_lidar, rig.camera_from_lidar)

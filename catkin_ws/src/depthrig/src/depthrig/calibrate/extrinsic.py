@@ -6,12 +6,13 @@ and its size in the image, which sets the LiDAR's range against the board's know
 """
 
 import itertools
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from depthrig.calibrate.board import Board
-from depthrig.calibrate.pose import from_vector, pixel_jacobian, rms_px, solve_pnp
+from depthrig.calibrate.pose import count_distinct, from_vector, pixel_jacobian, rms_px, solve_pnp
 from depthrig.core.camera import Camera
 from depthrig.core.errors import DepthrigError
 from depthrig.core.transforms import transform
@@ -97,15 +98,13 @@ def _check_count(count: int) -> None:
 
 def _check_spread(xyz: np.ndarray, board: Board) -> None:
     centres = xyz.mean(axis=1)
-    distinct: list[np.ndarray] = []
-    for centre in centres:
-        if all(np.linalg.norm(centre - other) > 2 * board.square_m for other in distinct):
-            distinct.append(centre)
+    distinct = count_distinct(centres, lambda a, b: math.dist(a, b) > 2 * board.square_m, MIN_VIEWS)
     bearings = centres / np.linalg.norm(centres, axis=1, keepdims=True)
     spread_deg = np.degrees(np.sqrt(bearings.var(axis=0).sum()))
-    if len(distinct) < MIN_VIEWS or spread_deg < _MIN_SPREAD_DEG:
+    if distinct < MIN_VIEWS or spread_deg < _MIN_SPREAD_DEG:
+        places = f"{distinct} distinct places, " * (distinct < MIN_VIEWS)
         raise DepthrigError(
-            f"the views are too similar ({len(distinct)} distinct places, {spread_deg:.1f} degrees apart);"
+            f"the views are too similar ({places}{spread_deg:.1f} degrees apart);"
             " move the board to the left and right, near and far"
         )
 
@@ -120,7 +119,7 @@ def _initial_guess(
     outer = [0, board.columns - 1, -board.columns, -1]
     points, rays = xyz[:, outer], camera.unproject(pixels[:, board.turns[:, outer]])
     bearings = rays / np.linalg.norm(rays, axis=-1, keepdims=True)
-    pairs = np.random.default_rng(0).permutation(list(itertools.combinations(range(len(xyz)), 2)))
+    pairs = np.random.default_rng(0).permutation(np.transpose(np.triu_indices(len(xyz), 1)))
     guesses = []
     for pair, turns in itertools.product(pairs[:_MAX_PAIRS], np.ndindex(len(board.turns), len(board.turns))):
         guess = solve_pnp(points[pair].reshape(-1, 3), rays[pair, list(turns)].reshape(-1, 3))

@@ -18,7 +18,7 @@ from depthrig.calibrate.results import LENS_NAME, save_result
 from depthrig.calibrate.views import View, add_cloud, check_other_sizes, view_image
 from depthrig.core.camera import Camera, Rig
 from depthrig.core.errors import DepthrigError
-from depthrig.formats.files import read_bytes, write_atomic
+from depthrig.formats.files import list_files, read_bytes, write_atomic
 from depthrig.formats.pcd import CLOUD_SUFFIXES, read_cloud
 from depthrig.formats.png import IMAGE_LIMIT_BYTES, IMAGE_SUFFIXES, decode_image, encode_png
 from depthrig.formats.rig import fit_rig
@@ -92,7 +92,7 @@ def _files(folder: Path, subfolders: tuple[str, ...], suffixes: tuple[str, ...])
     if not folder.is_dir():
         raise DepthrigError(f"{folder} is not a folder")
     for place in filter(Path.is_dir, [*(folder / name for name in subfolders), folder]):
-        files = [f for f in place.iterdir() if f.suffix.lower() in suffixes and not f.name.startswith(".")]
+        files = list_files(place, suffixes)
         if len(files) > MAX_FILES:
             raise DepthrigError(f"{place} holds {len(files)} files; the limit is {MAX_FILES}")
         if files:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from depthrig.calibrate.board import Board
-from depthrig.calibrate.pose import from_vector, pixel_jacobian, rms_px, solve_pnp
+from depthrig.calibrate.pose import count_distinct, from_vector, pixel_jacobian, rms_px, solve_pnp
 from depthrig.core.camera import Camera
 from depthrig.core.errors import DepthrigError
 
@@ -53,14 +53,11 @@ def solve_lens(corners: np.ndarray, size: tuple[int, int], board: Board, model: 
 
 
 def _check_views(corners: np.ndarray, board: Board) -> None:
-    distinct: list[np.ndarray] = []
-    for view in corners:
-        if all(board.shift(view, other) > 0.3 for other in distinct):
-            distinct.append(view)
-    if len(distinct) < MIN_VIEWS:
+    distinct = count_distinct(corners, lambda view, other: board.shift(view, other) > 0.3, MIN_VIEWS)
+    if distinct < MIN_VIEWS:
         cause = "too few views" if len(corners) < MIN_VIEWS else "the views are too similar"
         raise DepthrigError(
-            f"{cause}: {len(distinct)} distinct, but at least {MIN_VIEWS} are needed;"
+            f"{cause}: {distinct} distinct, but at least {MIN_VIEWS} are needed;"
             " show the board in each part of the image, tilted differently each time"
         )
 

@@ -1,5 +1,7 @@
 """Small pieces of geometry that the lens solver and the extrinsic solver share."""
 
+from collections.abc import Callable
+
 import cv2
 import numpy as np
 
@@ -30,6 +32,15 @@ def pixel_jacobian(camera: Camera, xyz: np.ndarray) -> np.ndarray:
     pixels = camera.project(xyz[..., None, :] + np.vstack([np.zeros(3), step_m * np.eye(3)]))
     by_position = (pixels[..., 1:, :] - pixels[..., :1, :]).swapaxes(-1, -2) / step_m
     return np.concatenate([np.cross(xyz[..., None, :], by_position), by_position], axis=-1)
+
+
+def count_distinct(views: np.ndarray, differ: Callable[[np.ndarray, np.ndarray], bool], enough: int) -> int:
+    """How many of the views differ from one another, counting no further than `enough`."""
+    distinct: list[np.ndarray] = []
+    for view in views:
+        if len(distinct) < enough and all(differ(view, other) for other in distinct):
+            distinct.append(view)
+    return len(distinct)
 
 
 def rms_px(residuals: np.ndarray) -> np.ndarray:
