@@ -62,6 +62,7 @@ def test_a_depth_map_of_the_wrong_form_fails_despite_its_checksum(data, run):
         ({"view": {"width": "704", "height": None, "camera_matrix": []}}, "camera matrix"),
         ({"counts": None}, "damaged"),
         ({"labels": 3}, "damaged"),
+        ({"clock": None}, "damaged"),
         ({"depth_units_per_m": 100}, "depth_units_per_m"),
         ({"state": "rebuilding"}, "run it again"),
     ],
@@ -77,6 +78,8 @@ def test_the_index_as_an_editor_saves_it_passes_and_as_a_spreadsheet_rounds_it_f
     path = next(data.glob("drives/*/frames.csv"))
     text = path.read_text()
     path.write_text(text + "\n", "utf-8-sig", newline="\r\n")
+    run("check", data)
+    path.write_text(text.rstrip())
     run("check", data)
     path.write_text(text.replace(text.splitlines()[3].split(",")[1], "1.7E+18"))
     assert f"{path} is damaged" in run("check", data, status=1)

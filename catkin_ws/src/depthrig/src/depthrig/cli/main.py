@@ -6,6 +6,7 @@ A verb's module has `add_arguments(parser)` and `run(args) -> int | None`.
 import argparse
 import importlib
 import logging
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -33,6 +34,7 @@ VERBS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(1 << 27))  # OpenCV reads it once, as it loads
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="depthrig", description="Image and depth pairs from a camera and a LiDAR."
@@ -51,6 +53,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return module.run(args) or 0
     except (DepthrigError, OSError) as error:
         print(f"depthrig {args.verb}: {error}", file=sys.stderr)
+        return 1
+    except MemoryError:
+        print(f"depthrig {args.verb}: out of memory", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print(f"depthrig {args.verb}: interrupted", file=sys.stderr)

@@ -88,7 +88,10 @@ def read_table(path: Path) -> np.ndarray:
 
 def parse_table(text: str, source: object) -> np.ndarray:
     """One `RECORD` a frame, in order. A last line that was cut off is passed over."""
-    whole = text[: text.rfind("\n") + 1]
+    whole, _, last = text.rpartition("\n")
+    whole = (
+        text + "\n" if last.count(",") == len(COLUMNS) - 1 else whole + "\n"
+    )  # an editor may drop the newline
     # NumPy's parser is several times as fast as any in Python, but takes no empty number.
     filled = whole.replace("\r", "").replace(",,", f",{EMPTY},").replace(",,", f",{EMPTY},")
     header, *lines = filled.replace(",\n", f",{EMPTY}\n").split("\n")
@@ -106,7 +109,8 @@ def parse_table(text: str, source: object) -> np.ndarray:
                 table[name][table[name] == str(EMPTY)] = ""
         _require_sound(table)
     except (ValueError, Warning, DepthrigError) as error:
-        raise DepthrigError(f"{source} is damaged: {error}") from None
+        remedy = "if a spreadsheet saved it, restore it: spreadsheets round the 19-digit stamps"
+        raise DepthrigError(f"{source} is damaged: {error}; {remedy}") from None
     return table
 
 

@@ -1,7 +1,6 @@
 """The contribution's tar: a small dataset, its papers, and sums that `sha256sum -c` reads."""
 
 import hashlib
-import io
 import re
 import shutil
 import tarfile
@@ -13,7 +12,7 @@ from depthrig.core.errors import DepthrigError
 from depthrig.dataset.contribution.withdrawals import WITHDRAWALS
 from depthrig.dataset.drive import INFO_LIMIT_BYTES
 from depthrig.dataset.index import INDEX_LIMIT_BYTES
-from depthrig.formats.files import TEXT_LIMIT_BYTES
+from depthrig.formats.files import TEXT_LIMIT_BYTES, BoundedReader, check_size
 from depthrig.formats.layout import DRIVES, SUFFIXES, city_slug
 from depthrig.formats.output import add_member
 
@@ -48,15 +47,6 @@ class ArchiveWriter:
         add_member(self._tar, SUMS, "".join(self._sums).encode())
 
 
-class _BoundedReader(io.BufferedReader):
-    """`tarfile` reads an extended header whole, however large it claims to be."""
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        if size is None or not 0 <= size <= INDEX_LIMIT_BYTES:
-            raise tarfile.ReadError("a header is oversized")
-        return super().read(size)
-
-
 def unpack(path: Path, folder: Path) -> None:
     """Verify a contribution while writing it into an empty folder. Only plain files with known names pass."""
     size = path.stat().st_size
@@ -66,7 +56,7 @@ def unpack(path: Path, folder: Path) -> None:
     listing, last = None, "its start"
     try:
         with (
-            _BoundedReader(io.FileIO(path)) as file,
+            BoundedReader(path, INDEX_LIMIT_BYTES) as file,
             tarfile.open(fileobj=file, mode="r:") as tar,
             tqdm(total=size, unit="B", unit_scale=True, disable=None, leave=False) as bar,
         ):
@@ -105,12 +95,11 @@ def unpack(path: Path, folder: Path) -> None:
 
 def _checked_name(member: tarfile.TarInfo, path: Path) -> str:
     name = member.name.removeprefix("./")
-    if not member.isfile() or member.issparse():
+    if not member.isfile() or member.issparse() or member.size < 0:
         raise DepthrigError(f"{path}: {name[:200]!r} is a link or a special file; only plain files are taken")
     for pattern, limit in _ALLOWED.items():
         if (match := re.fullmatch(pattern, name)) and _is_city(match.groupdict().get("city", "a")):
-            if not 0 <= member.size <= limit:
-                raise DepthrigError(f"{path}: {name} is over the limit of {limit >> 20} MiB")
+            check_size(f"{path}: {name}", member.size, limit)
             return name
     raise DepthrigError(f"{path}: {name[:200]!r} is not a path that a contribution may hold")
 

@@ -32,7 +32,7 @@ from depthrig.formats.rig import rig_to_dict
 from depthrig.labels.reflectors import parse_boxes
 
 COPIED_KEYS = ("format_version", "uid", "simulated", "geometry", "depth_units_per_m", "view")
-FIGURE_KEYS = ("calibration", "labels")  # copied with only their numbers, since text can name files
+FIGURE_KEYS = ("calibration", "labels", "clock")  # copied with only their numbers, since text can name files
 
 
 @dataclass(frozen=True)

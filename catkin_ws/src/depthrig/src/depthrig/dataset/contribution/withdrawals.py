@@ -10,7 +10,7 @@ from pathlib import Path
 from depthrig.core.errors import DepthrigError
 from depthrig.dataset.drive import INFO_LIMIT_BYTES, Drive
 from depthrig.dataset.index import read_table
-from depthrig.formats.files import read_text
+from depthrig.formats.files import read_json
 from depthrig.formats.layout import DRIVES
 
 WITHDRAWALS = f"{DRIVES}/withdrawn.json"
@@ -34,7 +34,7 @@ def read_withdrawals(root: Path) -> Withdrawals:
     if not (path := root / WITHDRAWALS).exists():
         return {}
     try:
-        listed = json.loads(read_text(path, INFO_LIMIT_BYTES))
+        listed = read_json(path, INFO_LIMIT_BYTES)
         return {uid: set(map(int, frames)) for uid, frames in listed.items()}
-    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
-        raise DepthrigError(f"{path} is damaged: it is not JSON that lists each drive's frames") from None
+    except (ValueError, TypeError, AttributeError, OverflowError):
+        raise DepthrigError(f"{path} is damaged: it does not list each drive's frames") from None
