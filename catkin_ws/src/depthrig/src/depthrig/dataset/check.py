@@ -20,7 +20,7 @@ from depthrig.core.view import GEOMETRIES, make_view
 from depthrig.dataset import quality
 from depthrig.dataset.drive import CLOSED, REBUILDING, BusyError, Drive
 from depthrig.dataset.frames import Frames, pair_view, settle
-from depthrig.dataset.index import Row, checksum, read_table, to_rows
+from depthrig.dataset.index import EMPTY, checksum, read_table, to_rows
 from depthrig.formats.layout import DRIVES, SUFFIXES, drive_folders
 from depthrig.formats.png import IMAGE_LIMIT_BYTES, decode_image
 from depthrig.formats.rawlog import log_files, read_log
@@ -58,16 +58,19 @@ def check(root: Path, *, decode: bool = False) -> Findings:
     for folder in sorted(path for path in (root / DRIVES).glob("[!.]*") if path.is_dir()):
         try:
             drive = Drive(folder)
-            indexes[drive] = _checked_index(drive, found)
+            table = _checked_index(drive, found)
+            quality.faults(Frames.of({drive: table[:0]}))  # reads all that rating takes from drive.json
+            indexes[drive] = table
         except (DepthrigError, OSError) as error:
             found.problems.append(str(error) if str(folder) in str(error) else f"{folder}: {error}")
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             found.problems.append(f"{folder / 'drive.json'} is damaged: {error!r}")
     every_index_read = len(indexes) == len(drive_folders(root))
     found.frames = Frames.of(indexes)
-    claimed = _claims(found)
+    del indexes
+    _strike_claimed(unclaimed, root, found)
     if every_index_read:
-        found.problems += [f"{root / name} is in no drive's index" for name in sorted(unclaimed - claimed)]
+        found.problems += [f"{root / name} is in no drive's index" for name in sorted(unclaimed)]
     _read_everything(found, decode)
     return found
 
@@ -83,15 +86,16 @@ def write_scores(frames: Frames, path: Path) -> None:
     """A CSV of every pair: its figures, a 0 or 1 for each fault, and whether it is used."""
     faults = quality.faults(frames)
     figures = ("labels", "speed_mps", "confidence", "sharpness", "brightness", "clipped")
-    flags = np.array([*faults.values(), ~np.any(list(faults.values()), axis=0)], int).T.tolist()
+    flags = np.array([*faults.values(), ~np.any(list(faults.values()), axis=0)], np.uint8).T
+    records = frames.table[["city", "name", *figures]]
     with path.open("w", newline="", encoding="utf-8") as file:
         table = csv.writer(file)
         table.writerow(
             ["drive", "city", "name", *figures, *(name.replace(" ", "_") for name in faults), "good"]
         )
-        for position, marks in enumerate(flags):
-            drive, row = frames[position]
-            table.writerow([drive.id, row.city, row.name, *(getattr(row, name) for name in figures), *marks])
+        for owner, record, marks in zip(frames.owner, records, flags, strict=True):
+            values = (None if value == EMPTY else value for value in record.item())
+            table.writerow([frames.drives[owner].id, *values, *marks.tolist()])
 
 
 def _pair_files(root: Path) -> set[str]:
@@ -154,15 +158,17 @@ def _checked_index(drive: Drive, found: Findings) -> np.ndarray:
     return table
 
 
-def _claims(found: Findings) -> set[str]:
-    """The files that the indexes list. One that is listed twice is a problem."""
-    rows = to_rows(found.frames.table)
-    for (city, name), count in Counter((row.city, row.name) for row in rows).items():
-        if count > 1:
-            found.problems.append(
-                f"{found.frames.drives[0].root / city}/{name}.png is in the indexes {count} times"
-            )
-    return {f"{row.city}/{row.name}{SUFFIXES[kind]}" for row in rows for kind in row.checksums()}
+def _strike_claimed(unclaimed: set[str], root: Path, found: Findings) -> None:
+    """Take out the files that the indexes list. A pair that is listed twice is a problem."""
+    table = found.frames.table
+    stems = np.array([f"{city}/{name}" for city, name in table[["city", "name"]].tolist()], object)
+    found.problems += [
+        f"{root / stem}.png is in the indexes {count} times"
+        for stem, count in Counter(stems).items()
+        if count > 1
+    ]
+    for kind, suffix in SUFFIXES.items():
+        unclaimed.difference_update(stem + suffix for stem in stems[table[f"{kind}_crc32"] != EMPTY])
 
 
 def _read_everything(found: Findings, decode: bool) -> None:
@@ -173,7 +179,7 @@ def _read_everything(found: Findings, decode: bool) -> None:
         for number, drive in enumerate(found.frames.drives):
             if drive in found.busy:
                 continue
-            pairs = to_rows(found.frames.table[found.frames.owner == number])
+            pairs = found.frames.table[slice(*np.searchsorted(found.frames.owner, [number, number + 1]))]
             batches = [pairs[start : start + BATCH] for start in range(0, len(pairs), BATCH)]
             for batch, (size, problems) in zip(
                 batches, pool.map(partial(_read_pairs, drive, decode), batches), strict=True
@@ -182,7 +188,7 @@ def _read_everything(found: Findings, decode: bool) -> None:
                 found.problems += problems
                 bar.update(len(batch))
             logs = log_files(drive.log_folder)
-            unlogged = {row.frame for row in pairs} if logs else set()
+            unlogged = set(pairs["frame"].tolist()) if logs else set()
             for path, (frames, problems) in zip(logs, pool.map(_read_log, logs), strict=True):
                 found.bytes_read += path.stat().st_size
                 found.problems += problems
@@ -200,10 +206,10 @@ def _read_log(path: Path) -> tuple[set[int], list[str]]:
         return set(), [str(error)]
 
 
-def _read_pairs(drive: Drive, decode: bool, rows: list[Row]) -> tuple[int, list[str]]:
+def _read_pairs(drive: Drive, decode: bool, pairs: np.ndarray) -> tuple[int, list[str]]:
     """The bytes read, and the problems. Paths are text here: `Path` would cost as much as the reading."""
     total, problems, root, size = 0, [], str(drive.root), pair_view(drive).size
-    for row in rows:
+    for row in to_rows(pairs):
         for kind, crc in row.checksums().items():
             path = f"{root}/{row.city}/{row.name}{SUFFIXES[kind]}"
             try:

@@ -134,17 +134,19 @@ def parse_span(text: str) -> Span:
 def withdraw(root: Path, spans: list[Span], undo: bool = False) -> int:
     """Mark these pairs and their exact copies. Returns how many; none is marked if a name is unknown."""
     frames = Frames.open(root)
-    cities, names = set(frames.table["city"]), frames.names.astype(np.uint64)
+    cities, order = set(frames.table["city"]), np.argsort(frames.names)
+    names = frames.names[order].astype(np.uint64)
     chosen = np.zeros(len(frames), bool)
     for first, last, folder in spans:
-        hits, where = (names >= np.uint64(first)) & (names <= np.uint64(last)), root
+        start, stop = np.searchsorted(names, np.array([first, last + 1], np.uint64))
+        hits, where = order[start:stop], root
         if folder in cities:
-            hits, where = hits & (frames.table["city"] == folder), root / folder
-        if not hits.any():
+            hits, where = hits[frames.table["city"][hits] == folder], root / folder
+        if not len(hits):
             raise DepthrigError(
                 f"{where} has no pair named {first}" + (f" to {last}" if last > first else "")
             )
-        chosen |= hits
+        chosen[hits] = True
     images = image_numbers(frames)
     marked = frames.take(np.isin(images, images[chosen]))
     return sum(
