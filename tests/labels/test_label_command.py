@@ -16,6 +16,7 @@ from depthrig.dataset.drive import open_drives
 from depthrig.formats.png import read_depth, read_image
 from depthrig.formats.rawlog import log_files
 from depthrig.formats.rig import save_rig
+from depthrig.labels.alignment import Alignment, conclude
 from depthrig.pipeline import relabel, workers
 from depthrig.pipeline.events import Break, Frame, Pairing
 from depthrig.pipeline.stretches import cut_stretches
@@ -152,6 +153,19 @@ def test_pairs_that_a_cut_log_lacks_are_kept_and_hold_the_geometry(drive, capsys
     assert label(drive) == 0
     assert (drive.rows()[-1], drive.info["counts"]["pairs"], drive.info["geometry"]) == (last, 11, "paper")
     assert is_whole(drive)
+
+
+def test_pairs_that_miss_the_correction_of_the_time_stay_in_doubt(drive, capsys, monkeypatch):
+    (log,) = log_files(drive.log_folder)
+    log.write_bytes(log.read_bytes()[: log.stat().st_size // 2])
+    late = [Alignment(1, 30, 1, np.zeros(3), 0.05)]
+    monkeypatch.setattr(relabel, "conclude", lambda _: conclude(late))
+    for _ in range(2):
+        assert label(drive) == 0
+        (doubt,) = drive.info["labels"]["doubts"]
+        stale = [row.frame for row in drive.rows() if row.status == "pair" and row.time_ns == row.stamp_ns]
+        assert stale == list(range(doubt["from_frame"], doubt["to_frame"] + 1))
+        assert "kept out of training" in capsys.readouterr().err
 
 
 def test_a_damaged_log_is_used_as_far_as_it_goes(drive, capsys):

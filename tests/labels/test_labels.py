@@ -286,6 +286,32 @@ def test_stretches_that_disagree_give_no_offset():
     assert (found["time_offset_ms"], found["applied_offset_ms"]) == (None, 0)
 
 
+def doubted(*offsets_ms):
+    """The spans in doubt, given each stretch's offset; None for one where nothing matches."""
+    sigmas = [np.inf if offset is None else 1 for offset in offsets_ms]
+    found = [
+        Alignment(100 * k + 1, offset or 0, sigma, np.zeros(3), 0.08 * sigma)
+        for k, (offset, sigma) in enumerate(zip(offsets_ms, sigmas, strict=True))
+    ]
+    return [(doubt["from_frame"], doubt["to_frame"]) for doubt in conclude(found)["doubts"]]
+
+
+@pytest.mark.parametrize(
+    ("offsets_ms", "spans"),
+    [
+        ((40, 41, 120, 40, 39), []),
+        ((40, 41, 40, 120, 121, 39, 40), [(201, 501)]),
+        ((0, 1, 80, 81), [(101, None)]),
+        ((40, 41, 120, 121), [(1, None)]),
+        ((40, None, None, None, 40, None, None), []),
+        ((40, 40, None, None, None), [(101, None)]),
+        ((None, None, None, None), []),
+    ],
+)
+def test_an_offset_that_changes_and_edges_that_stop_matching_are_doubted(offsets_ms, spans):
+    assert doubted(*offsets_ms) == spans
+
+
 def test_the_stored_forms_of_surfaces():
     normals = np.array([[[0, -1, 0], [0, 0, 0], [0.6, 0, -0.8]]], np.float32)
     assert surfaces.encode_normals(normals)[0, :, ::-1].tolist() == [[128, 0, 128], [0, 0, 0], [204, 128, 25]]

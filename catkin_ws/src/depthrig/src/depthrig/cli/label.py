@@ -109,4 +109,7 @@ def _report(name: str, outcome: "Outcome") -> bool:
         print("  rig: not checked, as no clear match of image and LiDAR edges was found; look at an overlay")
     else:
         print(f"  rig: image and LiDAR edges line up to {found['misalignment_deg']:.2f} degrees")
+    for doubt in found["doubts"]:
+        span = f"{doubt['from_frame']} to {doubt['to_frame'] or 'the end'}"
+        print(f"  WARNING: frames {span} are kept out of training: {doubt['why']}", file=sys.stderr)
     return bool(pairs)

@@ -21,6 +21,7 @@ MAX_OFFSET_MS = 300
 KNOCK_DEG = 0.3
 _WELL_DETERMINED_MS = 3.0
 _FEWEST_FRAMES = 3
+_FEWEST_MISSES = 3  # stretches at a drive's end that must all fail to match, for its labels to be doubted
 # How far a peak must stand over other scores, in their standard deviations: to be followed up, and to be
 # believed. Images of another street reach 7; real and simulated drives, 16 to 29.
 _SIGNIFICANT, _UNMISTAKABLE = 5.0, 10.0
@@ -36,7 +37,7 @@ _PEAK_DROP = 0.005  # the uncertainty is how far it takes the score to fall by t
 
 @dataclass(frozen=True)
 class Alignment:
-    """What a few seconds of a drive show."""
+    """What a few seconds of a drive show. The sigmas are infinite if nothing clearly fits."""
 
     frame: int  # where they start
     offset_ms: float  # the images' stamps, less their exposures
@@ -71,7 +72,7 @@ class _Score:
 def align(
     gatherer: Gatherer, view: Camera, frame: int, images: Sequence[tuple[float, np.ndarray]]
 ) -> Alignment | None:
-    """Compare rectified images, each with its stamped time, with the sweeps. None if nothing clearly fits."""
+    """Compare rectified images, each with its stamped time, with the sweeps. None if the odometry is weak."""
     odometry = gatherer.odometry
     images = [(t, image) for t, image in images if odometry.is_sure_at(t)]
     if len(images) < _FEWEST_FRAMES:
@@ -85,15 +86,15 @@ def align(
         maps = np.array([[_ridges(slope, blur_px) for slope in pair] for pair in slopes])
         return _Score(gatherer, view, times, maps, [part[:: 1 + len(part) // limit] for part in edges])
 
-    rough = score(0.0, 1, _ROUGH_PX, _ROUGH_EDGES)
+    rough, miss = score(0.0, 1, _ROUGH_PX, _ROUGH_EDGES), Alignment(frame, 0.0, np.inf, np.zeros(3), np.inf)
     if (guess := _search(rough)) is None:
-        return None
+        return miss
     guess = _climb(rough, guess, 2.5)
     sharp = score(guess[0], 3, _SHARP_PX, 10 * _ROUGH_EDGES)
     best = _climb(sharp, guess, 1.0)
     beside = sharp.over(best[0], best[1:] + _RING_DEG)
     if sharp(best) - beside.mean() <= _UNMISTAKABLE * beside.std():
-        return None
+        return miss
     sigmas = _sigmas(sharp, best)
     return Alignment(frame, float(best[0]), float(sigmas[0]), best[1:], float(sigmas[1:].max()))
 
@@ -126,7 +127,40 @@ def conclude(alignments: Sequence[Alignment]) -> dict[str, Any]:
     found["misalignment_deg"] = None if typical is None else round(float(np.linalg.norm(typical)), 2)
     found["knocked"] = first is not None
     found["knocked_from_frame"] = None if first is None else aimed[first - 1].frame if first else 1
+    found["doubts"] = _mistimed(timed, found["applied_offset_ms"]) + _lost(alignments)
     return found
+
+
+def doubt(first: int, last: int | None, why: str) -> dict[str, Any]:
+    """Frames whose labels should not be trusted, as drive.json records them. No last one: to the end."""
+    return {"from_frame": first, "to_frame": last, "why": why}
+
+
+def _mistimed(timed: Sequence[Alignment], applied_ms: float) -> list[dict[str, Any]]:
+    """Where two stretches in a row agree on another offset than the drive's; between the good ones beside."""
+
+    def agrees(a: Alignment, offset_ms: float) -> bool:
+        return abs(a.offset_ms - offset_ms) < 3 * max(a.offset_sigma_ms, _WELL_DETERMINED_MS)
+
+    doubts, end = [], 0
+    for good, stretches in itertools.groupby(timed, lambda a: agrees(a, applied_ms)):
+        start, end = end, end + len(run := list(stretches))
+        if not good and any(agrees(a, b.offset_ms) for a, b in itertools.pairwise(run)):
+            first, last = (
+                timed[start - 1].frame if start else 1,
+                timed[end].frame if end < len(timed) else None,
+            )
+            doubts.append(doubt(first, last, "the camera's time offset is not the drive's"))
+    return doubts
+
+
+def _lost(alignments: Sequence[Alignment]) -> list[dict[str, Any]]:
+    """A knock beyond the search's reach shows only in that nothing matches any more."""
+    matched = [k for k, a in enumerate(alignments) if np.isfinite(a.turn_sigma_deg)]
+    if not matched or len(alignments) - 1 - matched[-1] < _FEWEST_MISSES:
+        return []
+    why = "image and LiDAR edges no longer match, as after a hard knock"
+    return [doubt(alignments[matched[-1]].frame, None, why)]
 
 
 def _search(score: _Score) -> np.ndarray | None:

@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from depthrig.core.camera import Camera, Rig
 from depthrig.core.errors import DepthrigError
 from depthrig.core.scan import MILLISECOND_NS, SECOND_NS
@@ -20,7 +22,7 @@ from depthrig.formats import messages
 from depthrig.formats.images import parse_image
 from depthrig.formats.rawlog import DamagedLogError, log_files, read_log
 from depthrig.formats.rig import fit_rig, rig_to_dict
-from depthrig.labels.alignment import conclude
+from depthrig.labels.alignment import conclude, doubt
 from depthrig.pipeline.events import Frame, Unpaired
 from depthrig.pipeline.pairer import pair_messages
 from depthrig.pipeline.pairs import frame_row
@@ -32,6 +34,7 @@ _LABEL_S, _SURVEY_S = 5.0, 2.5  # the lengths of stretches
 _SURVEYS, _SURVEY_EVERY_S = 6, (4.5, 20.0)  # about this many a drive, but neither closer nor farther apart
 _FRAMES_PER_S = 10
 _SAME_MOMENT_NS = 5 * MILLISECOND_NS
+_STALE = "they are not in the raw log, so the camera's time offset could not be corrected"
 
 _SURVEY_SHARE = 0.15  # of the work
 
@@ -79,11 +82,11 @@ def relabel(
         rig, geometry = _fitted(drive, rig), geometry or info["geometry"]
         findings, logged = _survey(drive, log, rig, workers, progress)
         findings["surfaces"] = surfaces or any(row.normal_crc32 is not None for row in old.values())
-        missing = sum(row.status == PAIR and row.frame not in logged for row in old.values())
+        missing = [row.frame for row in old.values() if row.status == PAIR and row.frame not in logged]
         changed = info["state"] == REBUILDING or _differs(drive, rig, make_view(rig, geometry))
         if changed and missing:
             raise DepthrigError(
-                f"{missing} pairs of drive {drive.id} are not in its raw log, "
+                f"{len(missing)} pairs of drive {drive.id} are not in its raw log, "
                 "so its rig and geometry cannot change"
             )
         unfinished_ingest = info["state"] == OPEN and "fingerprint" in info
@@ -92,8 +95,18 @@ def relabel(
         drive.save()
         rebuild = _Rebuild(writer, old, changed=changed, progress=progress)
         rebuild.run(recipe, log.stretches(_LABEL_S, findings["applied_offset_ms"]), workers)
+        findings["doubts"] += _left_behind(missing, info.get("labels") or {}, findings["applied_offset_ms"])
         info.update(labels=findings, state=OPEN if unfinished_ingest else CLOSED)
-    return Outcome(drive.rows(), findings, missing + rebuild.kept, sorted(log.damage))
+    return Outcome(drive.rows(), findings, len(missing) + rebuild.kept, sorted(log.damage))
+
+
+def _left_behind(frames: list[int], earlier: dict[str, Any], offset_ms: float) -> list[dict[str, Any]]:
+    """Pairs that the log lacks keep the time offset that they were made with, and any doubt about them."""
+    moved = abs(offset_ms - earlier.get("applied_offset_ms", 0)) * MILLISECOND_NS >= _SAME_MOMENT_NS
+    if not moved:
+        return [found for found in earlier.get("doubts", ()) if found["why"] == _STALE and frames]
+    runs = np.split(frames, np.flatnonzero(np.diff(frames) > 1) + 1)
+    return [doubt(int(run[0]), int(run[-1]), _STALE) for run in runs if len(run)]
 
 
 def _differs(drive: Drive, rig: Rig, view: Camera) -> bool:
