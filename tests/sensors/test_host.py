@@ -115,3 +115,13 @@ def test_collect_launch_chooses_the_driver_the_rig_and_the_folder(ros):
     assert (simulated["/collector/out"], simulated["/collector/simulated"]) == ("demo/data", True)
     assert simulated["/collector/rig"].endswith("simulated_rig.yaml")
     assert "/xfer_format" not in simulated
+
+
+@pytest.mark.ros
+def test_view_launch_plays_a_bag_away_from_the_sensors_topics(ros):
+    def ask(*words):
+        return subprocess.check_output(["roslaunch", *words], env=ros.env | {"PWD": "/home/me"}, text=True)
+
+    assert len(ask("--nodes", "depthrig", "view.launch").split()) == 1
+    player = ask("--args", "/play_exported", "depthrig", "view.launch", "bag:=my drive.bag")
+    assert "--prefix /exported /home/me/my drive.bag" in player
