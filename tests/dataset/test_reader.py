@@ -83,6 +83,15 @@ def test_frames_after_a_knock_are_left_out(data, run):
     assert "knocked by frame 10" in run("check", data)
 
 
+def test_frames_in_doubt_are_left_out(data, run):
+    (drive,) = open_drives(data)
+    spans = (3, 4), (7, None)
+    drive.info["labels"] = {"doubts": [{"from_frame": a, "to_frame": b, "why": "late"} for a, b in spans]}
+    drive.save()
+    assert Dataset(data).frames.table["frame"].tolist() == [1, 2, 5, 6]
+    assert "labels in doubt" in run("check", data)
+
+
 def test_real_photographs_are_sharp_and_well_exposed(shared_data):
     for path in shared_data.glob("livox-horizon-road/image/*/*"):
         figures = measure(cv2.imread(str(path)))

@@ -33,6 +33,7 @@ def faults(frames: Frames) -> dict[str, np.ndarray]:
         WITHDRAWN: np.isin(images, images[frames.column("withdrawn") > 0]),
         UNFINISHED: frames.by_drive([drive.info["state"] == REBUILDING for drive in frames.drives]),
         "rig knocked": frames.column("frame") >= knocks,
+        "labels in doubt": doubted(frames),
         "badly exposed": (brightness < BRIGHTNESS[0])
         | (brightness > BRIGHTNESS[1])
         | (frames.column("clipped") > MAX_CLIPPED),
@@ -52,6 +53,16 @@ def knocked_from(drive: Drive) -> int | None:
     """The frame from which `depthrig label` found that image and LiDAR no longer line up."""
     found = drive.info.get("labels") or {}
     return int(found.get("knocked_from_frame") or 1) if found.get("knocked") else None
+
+
+def doubted(frames: Frames) -> np.ndarray:
+    """The pairs in the spans that `depthrig label` could not vouch for."""
+    numbers, mask = frames.column("frame"), np.zeros(len(frames), bool)
+    for owner, drive in enumerate(frames.drives):
+        for doubt in (drive.info.get("labels") or {}).get("doubts", ()):
+            first, last = int(doubt["from_frame"]), float(doubt["to_frame"] or np.inf)
+            mask |= (frames.owner == owner) & (first <= numbers) & (numbers <= last)
+    return mask
 
 
 def verdicts(frames: Frames, keep_poor: bool = False) -> np.ndarray:
