@@ -17,7 +17,7 @@ x-common: &common
   image: &image ${COMPOSE_PROJECT_NAME}-collect
   pull_policy: never
   init: true
-  # The LiDAR announces itself by broadcast. ROS still listens on loopback alone (ROS_IP in the image).
+  # The LiDAR announces itself by broadcast. ROS still keeps to loopback (ROS_IP in the image).
   network_mode: host
   # The entry point needs these to become an ordinary user; the nodes run with none.
   cap_drop: [ALL]
