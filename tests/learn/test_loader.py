@@ -12,6 +12,7 @@ from depthrig.formats import surfaces
 from depthrig.formats.png import encode_png, read_depth
 from depthrig.learn import sky
 from depthrig.learn.frames import Frame, choose_cities, find_frames, fit_geometry, split_frames
+from depthrig.learn.lists import Lists
 from depthrig.learn.loader import Loader, load_sample, mirrored, taught_rows
 from depthrig.learn.spec import Geometry, Spec
 from recordings import run
@@ -117,6 +118,8 @@ def test_kittis_layout_holds_the_same_pairs(cities, tmp_path):
     assert run("export", cities, "--format", "kitti", "--out", tmp_path / "kitti") == 0
     frames, originals = find_frames(tmp_path / "kitti"), find_frames(cities)
     assert choose_cities(frames, [], None)[1] == "kitti-test"
+    listed = Lists(tmp_path / "kitti").frames(tmp_path / "kitti" / "train_files_with_gt.txt")
+    assert all(frame.simulated for frame in [*frames, *listed])
     stored = {read_depth(frame.paths["depth"]).tobytes() for frame in originals}
     assert all(read_depth(f.paths["depth"]).tobytes() in stored and f.paths["image"].exists() for f in frames)
     np.testing.assert_allclose(frames[0].camera.matrix, originals[0].camera.matrix, rtol=1e-5)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -35,7 +35,7 @@ class Case:
 
     city: str
     name: str
-    truth: dict[str, Path]  # depth; perhaps image, normal and boundary
+    truth: Mapping[str, Path]  # depth; perhaps image, normal and boundary
     predict: Callable[[], Maps]
 
 
@@ -82,7 +82,7 @@ class Truth(NamedTuple):
 
     city: str
     name: str
-    paths: dict[str, Path]
+    paths: Mapping[str, Path]
     keys: list[Path]
 
 

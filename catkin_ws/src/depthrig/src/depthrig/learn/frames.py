@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,7 +13,7 @@ import numpy as np
 from depthrig.core.camera import Camera, pinhole
 from depthrig.core.errors import DepthrigError
 from depthrig.dataset import quality
-from depthrig.dataset.export.kitti import LABEL_FOLDERS
+from depthrig.dataset.export.kitti import LABEL_FOLDERS, is_simulated
 from depthrig.dataset.reader import Dataset
 from depthrig.dataset.splits import split
 from depthrig.formats.files import list_files
@@ -32,13 +32,30 @@ class Frame:
     city: str
     drive: str
     name: str
-    paths: dict[str, Path]  # image and depth; perhaps normal and boundary
+    paths: Mapping[str, Path]  # image and depth; perhaps normal and boundary
     camera: Camera
     simulated: bool = False
 
     @property
     def key(self) -> str:
         return f"{self.city}/{self.name}"
+
+
+@dataclass(slots=True, eq=False)
+class _PairPaths(Mapping[str, Path]):
+    """Made only when asked for: a large dataset's paths would take most of the time that opening it takes."""
+
+    dataset: Dataset
+    index: int
+
+    def __getitem__(self, kind: str) -> Path:
+        return self.dataset.paths(self.index)[kind]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.dataset.frames[self.index][1].checksums())
+
+    def __len__(self) -> int:
+        return len(self.dataset.paths(self.index))
 
 
 class _HasCity(Protocol):
@@ -71,7 +88,7 @@ def _collected(dataset: Dataset) -> list[Frame]:
     drives = {drive: (dataset.camera(index), bool(dataset.simulated[index])) for drive, index in firsts}
     columns = zip(dataset.cities.tolist(), dataset.drives.tolist(), dataset.names.tolist(), strict=True)
     return [
-        Frame(city, drive, str(name), dataset.paths(index), *drives[drive])
+        Frame(city, drive, str(name), _PairPaths(dataset, index), *drives[drive])
         for index, (city, drive, name) in enumerate(columns)
     ]
 
@@ -88,7 +105,7 @@ def _kitti(root: Path, given_raw: Path | None) -> list[Frame]:
             )
         return load_kitti_camera(raw / day, int(side[-1]))
 
-    frames = []
+    frames, simulated = [], is_simulated(root)
     for folder in sorted(labels.glob("*/*_sync/proj_depth/groundtruth/image_0[23]")):
         part, drive, side = folder.parts[-5], folder.parts[-4], folder.name
         camera, images = camera_of(drive[:10], side), raw / drive[:10] / drive / side / "data"
@@ -98,7 +115,9 @@ def _kitti(root: Path, given_raw: Path | None) -> list[Frame]:
         for depth in list_files(folder, [".png"]):
             paths = {"image": saved.get(depth.stem, images / depth.name)} | kitti_labels(depth)
             name = f"{drive}_{side}_{depth.stem}"
-            frames.append(Frame(city_slug(f"kitti {part}"), f"{drive}/{side}", name, paths, camera))
+            frames.append(
+                Frame(city_slug(f"kitti {part}"), f"{drive}/{side}", name, paths, camera, simulated)
+            )
     size = None
     for depth in list_files(root / "groundtruth_depth", [".png"]):
         name = depth.stem.replace("groundtruth_depth", "image", 1)

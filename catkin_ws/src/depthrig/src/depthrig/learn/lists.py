@@ -7,6 +7,7 @@ from pathlib import Path
 
 from depthrig.core.camera import Camera
 from depthrig.core.errors import DepthrigError
+from depthrig.dataset.export.kitti import is_simulated
 from depthrig.formats.kitti import load_kitti_camera
 from depthrig.formats.layout import drive_folders
 from depthrig.formats.split_list import Line, read_split_list
@@ -30,6 +31,7 @@ class Lists:
     def __init__(self, root: Path, kitti_raw: Path | None = None, *, keep_poor: bool = False) -> None:
         self._root, self._keep_poor = root, keep_poor
         self.is_dataset = bool(drive_folders(root))
+        self._simulated = is_simulated(root)
         raw, labels = kitti_folders(root, kitti_raw)
         self._image_folders = [raw, root]
         # The Eigen lists leave out whether a drive is in KITTI's train or val.
@@ -92,9 +94,8 @@ class Lists:
         else:
             camera = self._camera(line, labels["depth"])
         name = str(line.image.with_suffix("")).lstrip("/")
-        return Frame(
-            KITTI_CITY if kitti else CITY, str(image.parent), name, {"image": image} | labels, camera
-        )
+        city, paths = KITTI_CITY if kitti else CITY, {"image": image} | labels
+        return Frame(city, str(image.parent), name, paths, camera, self._simulated)
 
     def _camera(self, line: Line, depth: Path) -> Camera:
         if line.focal_px is None:

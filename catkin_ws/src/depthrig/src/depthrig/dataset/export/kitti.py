@@ -13,12 +13,17 @@ from depthrig.dataset.frames import Frames, pair_view, read_files
 from depthrig.formats.output import new_output
 
 LABEL_FOLDERS = {"depth": "groundtruth", "normal": "normal", "boundary": "boundary"}
+SIMULATED = "SIMULATED"  # a file, so that a model trained on the export is marked as simulated too
 
 
 def export_kitti(frames: Frames, parts: dict[str, np.ndarray], out: Path) -> None:
     """`raw/` holds the images and calibrations, `data_depth_annotated/` the labels."""
     with new_output(out) as root:
         folders = _drive_folders(frames, root / "raw")
+        if any(drive.simulated for drive in frames.drives if drive.id in folders):
+            (root / SIMULATED).write_text(
+                "These pairs come from depthrig's simulator, not from real roads.\n"
+            )
         numbers: Counter[str] = Counter()
         origins = [("image", "drive", "city", "name")]
         for part, positions in parts.items():
@@ -41,6 +46,10 @@ def export_kitti(frames: Frames, parts: dict[str, np.ndarray], out: Path) -> Non
             (root / f"{part}_files_with_gt.txt").write_text("".join(lines))
         with (root / "frames.csv").open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows(origins)
+
+
+def is_simulated(export: Path) -> bool:
+    return (export / SIMULATED).exists()
 
 
 def _drive_folders(frames: Frames, raw: Path) -> dict[str, Path]:
