@@ -35,6 +35,7 @@ VERBS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(1 << 27))  # OpenCV reads it once, as it loads
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # ours are small matrices, and its idle threads spin
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="depthrig", description="Image and depth pairs from a camera and a LiDAR."
