@@ -52,5 +52,8 @@ def run(args: argparse.Namespace) -> int:
     if args.snapshot and picture is not None:
         write_atomic(args.snapshot, encode_png(picture))
     failed = [name for name, health in checks.items() if health.level == Level.ERROR]
-    print(f"\nNot ready: fix {', '.join(failed)}." if failed else "\nReady to drive.")
+    passed = (
+        "The simulated devices pass; the real ones were not checked." if args.simulate else "Ready to drive."
+    )
+    print(f"\nNot ready: fix {', '.join(failed)}." if failed else f"\n{passed}")
     return 1 if failed else 0

@@ -33,6 +33,12 @@ VERBS = {
 }
 
 
+def _version() -> str:
+    from importlib.metadata import version
+
+    return f"depthrig {version('depthrig')}"
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(1 << 27))  # OpenCV reads it once, as it loads
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # ours are small matrices, and its idle threads spin
@@ -40,6 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="depthrig", description="Image and depth pairs from a camera and a LiDAR."
     )
+    parser.add_argument("--version", action="version", version=_version() if "--version" in words else "")
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
     for verb, summary in VERBS.items():
         subparser = verbs.add_parser(verb, help=summary, description=summary.capitalize() + ".")

@@ -34,7 +34,7 @@ def city_slug(name: str) -> str:
 
 
 def pair_path(root: Path, city: str, name: int, kind: str = "image") -> Path:
-    return root / city / f"{name}{SUFFIXES[kind]}"
+    return root / f"{city}/{name}{SUFFIXES[kind]}"
 
 
 def drive_folders(root: Path) -> list[Path]:
