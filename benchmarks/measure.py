@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 import time
@@ -34,8 +35,13 @@ class Cost(NamedTuple):
 def timed(*command: object, env: Mapping[str, str] | None = None) -> Cost:
     """Run a command, which must succeed. The CPU counts its children; the peak is the largest one's."""
     start = time.perf_counter()
-    used = subprocess.check_output([sys.executable, "-S", "-c", _STARTER, *map(str, command)], env=env)
-    return Cost(time.perf_counter() - start, *map(float, used.split()))
+    words = list(map(str, command))
+    ended = subprocess.run(
+        [sys.executable, "-S", "-c", _STARTER, *words], env=env, capture_output=True, text=True
+    )
+    if ended.returncode:
+        raise SystemExit(f"{shlex.join(words)[:300]} failed:\n{ended.stderr}")
+    return Cost(time.perf_counter() - start, *map(float, ended.stdout.split()))
 
 
 def depthrig(*words: object) -> Cost:

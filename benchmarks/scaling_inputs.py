@@ -1,0 +1,137 @@
+"""The inputs of scaling.py. Each is made at a given size when it is first asked for."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+
+import numpy as np
+from rosbags.rosbag1 import Reader
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+
+from dataset import grow
+from depthrig.core.view import make_view
+from depthrig.dataset.drive import open_drives
+from depthrig.formats.bag_writer import write_mcap
+from depthrig.formats.messages import Message
+from depthrig.learn.spec import CHECKPOINT_NAME, Geometry
+from depthrig.sim.boards import write_captures
+from depthrig.sim.devices.loop import load_loop
+from depthrig.sim.rig import default_rig
+from livox_files import write_recordings
+from measure import depthrig, timed
+
+SEED = 4100  # none of the product's settings was chosen on it
+KITTI_DRIVE = "kitti-raw-0048/2011_09_26/2011_09_26_drive_0048_sync"
+_KITTI_FRAMES, _START_NS = 22, 1_700_000_000 * 10**9
+
+
+def _kept(make: Callable[["Inputs", Path, object], object]) -> Callable[["Inputs", object], Path]:
+    """Turns a function that fills a folder into one that returns the folder, and fills it only once."""
+
+    @wraps(make)
+    def folder(self: "Inputs", size: object = "") -> Path:
+        path = self.home / f"{make.__name__}-{size}"
+        if not (path / ".made").exists():
+            shutil.rmtree(path, ignore_errors=True)
+            path.mkdir(parents=True)
+            make(self, path, size)
+            (path / ".made").touch()
+        return path
+
+    return folder
+
+
+class Inputs:
+    def __init__(self, home: Path) -> None:
+        self.home, self._kitti = home, Path(os.environ["DEPTHRIG_TEST_DATA"], KITTI_DRIVE).resolve()
+
+    @_kept
+    def boards(self, folder: Path, views: int) -> None:
+        write_captures(folder, SEED, views, held=True)
+
+    @_kept
+    def drive(self, folder: Path, seconds: int) -> None:
+        depthrig("simulate", folder / "drive.bag", "--seconds", seconds, "--seed", SEED, "--turns")
+
+    @_kept
+    def ros2(self, folder: Path, seconds: int) -> None:
+        bag = self.drive(seconds) / "drive.bag"
+        timed(sys.executable, "-m", "rosbags.convert", "--src", bag, "--dst", folder / "bag")
+
+    @_kept
+    def mcap(self, folder: Path, seconds: int) -> None:
+        with Reader(self.drive(seconds) / "drive.bag") as bag:
+            stream = (
+                (link.topic, Message(link.msgtype.replace("/msg/", "/"), data, time_ns))
+                for link, time_ns, data in bag.messages()
+            )
+            write_mcap(folder / "drive.mcap", stream)
+
+    @_kept
+    def street(self, folder: Path, _: object) -> None:
+        """What the simulated devices play."""
+        load_loop(folder)
+
+    @_kept
+    def livox(self, folder: Path, seconds: int) -> None:
+        write_recordings(load_loop(self.street()), folder, seconds)
+
+    @_kept
+    def ingested(self, folder: Path, seconds: int) -> None:
+        drive = self.drive(seconds)
+        depthrig("ingest", drive / "drive.bag", "--rig", drive / "drive.rig.yaml", "--out", folder)
+
+    @_kept
+    def kitti(self, folder: Path, frames: int) -> None:
+        """The real drive, there and back again."""
+        for file in self._kitti.parent.glob("calib_*.txt"):
+            shutil.copy(file, folder)
+        for part, ending in ("image_02", "png"), ("velodyne_points", "bin"):
+            (folder / part / "data").mkdir(parents=True)
+            for frame in range(frames):
+                real = abs((frame + _KITTI_FRAMES - 1) % (2 * _KITTI_FRAMES - 2) - _KITTI_FRAMES + 1)
+                link = folder / part / f"data/{frame:010}.{ending}"
+                link.symlink_to(self._kitti / part / f"data/{real:010}.{ending}")
+        times = (np.datetime64(_START_NS + frame * 10**8, "ns") for frame in range(frames))
+        (folder / "image_02/timestamps.txt").write_text("".join(f"{t}\n".replace("T", " ") for t in times))
+
+    @_kept
+    def city(self, folder: Path, frames: int) -> None:
+        """One of the report's folders, of KITTI's images and the points ahead."""
+        kitti = self.kitti(frames)
+        depthrig("calibrate", "import", kitti, "--out", folder / "rig.yaml")
+        for frame in range(frames):
+            name = folder / f"{frame}_{_START_NS + frame * 10**8}"
+            name.with_suffix(".png").symlink_to(kitti / f"image_02/data/{frame:010}.png")
+            cloud = np.fromfile(kitti / f"velodyne_points/data/{frame:010}.bin", "<f4").reshape(-1, 4)
+            np.save(name, cloud[cloud[:, 0] > np.abs(cloud[:, 1])].astype(float))
+
+    @_kept
+    def real(self, folder: Path, _: object) -> None:
+        depthrig("ingest", self._kitti, "--city", "karlsruhe", "--out", folder)
+
+    @_kept
+    def data(self, folder: Path, pairs: int) -> None:
+        grow(open_drives(self.real())[0], folder, pairs, link=True)
+
+    @_kept
+    def tar(self, folder: Path, pairs: int) -> None:
+        depthrig("pack", self.data(pairs), "--no-blur", "--out", folder / "pairs.tar")
+
+    @_kept
+    def checkpoint(self, folder: Path, preset: str) -> None:
+        import toy_models
+        from depthrig.learn.checkpoint import save_checkpoint
+
+        view = make_view(default_rig(), "paper")
+        encoder = {"encoder": "tf_efficientnet_b5"} if preset == "pixelbins" else {}
+        network = toy_models.network(Geometry(*view.size, view.focal[0], *view.centre), preset, **encoder)
+        save_checkpoint(folder / CHECKPOINT_NAME, network)
+
+    @_kept
+    def model(self, folder: Path, _: object) -> None:
+        depthrig("convert", self.checkpoint("light") / CHECKPOINT_NAME, "--out", folder)
