@@ -88,10 +88,9 @@ def read_table(path: Path) -> np.ndarray:
 
 def parse_table(text: str, source: object) -> np.ndarray:
     """One `RECORD` a frame, in order. A last line that was cut off is passed over."""
-    whole, _, last = text.rpartition("\n")
-    whole = (
-        text + "\n" if last.count(",") == len(COLUMNS) - 1 else whole + "\n"
-    )  # an editor may drop the newline
+    ended, _, last = text.rpartition("\n")
+    complete = last.count(",") == len(COLUMNS) - 1  # an editor may drop the last newline
+    whole = (text if complete else ended) + "\n"
     # NumPy's parser is several times as fast as any in Python, but takes no empty number.
     filled = whole.replace("\r", "").replace(",,", f",{EMPTY},").replace(",,", f",{EMPTY},")
     header, *lines = filled.replace(",\n", f",{EMPTY}\n").split("\n")
@@ -106,7 +105,8 @@ def parse_table(text: str, source: object) -> np.ndarray:
         table = table[len(table) - 1 - np.unique(table["frame"][::-1], return_index=True)[1]]
         for name, kind in zip(COLUMNS, _TYPES, strict=True):
             if kind is str:
-                table[name][table[name] == str(EMPTY)] = ""
+                shared = {str(EMPTY): ""}  # one object for each different text
+                table[name] = [shared.setdefault(word, word) for word in table[name].tolist()]
         _require_sound(table)
     except (ValueError, Warning, DepthrigError) as error:
         remedy = "if a spreadsheet saved it, restore it: spreadsheets round the 19-digit stamps"
