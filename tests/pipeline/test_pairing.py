@@ -10,7 +10,7 @@ from depthrig.formats import clouds, messages
 from depthrig.formats.images import image_bytes
 from depthrig.formats.messages import Message
 from depthrig.pipeline.events import Break, Pairing, Unpaired
-from depthrig.pipeline.pairer import pair_messages
+from depthrig.pipeline.pairer import Pairer, pair_messages
 
 EPOCH_S = 1_700_000_000
 POINTS = 192
@@ -203,6 +203,16 @@ def test_a_bag_played_at_any_rate_without_its_clock_loses_nothing(rate):
         sent[i] = t, replace(message, arrival_ns=host(1e7 + t))
     errors, _, _ = run(sorted(sent, key=lambda entry: entry[0]), exposures)
     assert len(errors) == len(exposures) and errors.max() < 1e-4
+
+
+def test_a_fast_replay_is_not_held_back():
+    """Thirty frames let go at once would overflow the labeller's queue."""
+    pairer, waiting, most = Pairer(), 0, 0
+    for t, message in drive(lidar=host, seconds=10)[0]:
+        events = pairer.add(replace(message, arrival_ns=host(1e7 + t / 5)))
+        waiting += bool(message.frame) - sum(isinstance(event, Pairing) for event in events)
+        most = max(most, waiting)
+    assert most <= 6 and waiting == 0
 
 
 @pytest.mark.parametrize("seed", range(6))

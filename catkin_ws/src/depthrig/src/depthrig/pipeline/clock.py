@@ -162,10 +162,15 @@ class OneClock:
                 yield from self._imu_samples()
                 continue
             if item.seen is None or item.seen.fit is None:
-                if not force and self._held_count <= HOLD_LIMIT and len(self._held) < 100 * HOLD_LIMIT:
+                tracker = self._camera if isinstance(item, _Image) else self._lidar
+                needless = item.seen is not None and _replayed(item.seen) and tracker.fit in self._shared
+                full = self._held_count > HOLD_LIMIT or len(self._held) >= 100 * HOLD_LIMIT
+                if not (force or needless or full):
                     return
-                self._observe_waiting()
-                (self._camera if isinstance(item, _Image) else self._lidar).settle()
+                if item.seen is None:
+                    self._observe_waiting()
+                tracker.settle()
+                self._compare_dates()
             assert item.seen is not None and item.seen.fit is not None
             self._held.popleft()
             self._held_count -= 1

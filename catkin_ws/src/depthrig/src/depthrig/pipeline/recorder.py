@@ -184,6 +184,8 @@ class Recorder:
     # The log's thread.
 
     def _log_all(self) -> None:
+        if self.options.live:
+            Intake.warm_up()
         flushed = time.monotonic()
         try:
             while not self._inbox.finished:
