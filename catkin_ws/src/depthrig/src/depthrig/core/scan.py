@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numba
 import numpy as np
 
 SECOND_NS = 1_000_000_000
 MILLISECOND_NS = 1_000_000
+_FARTHEST_M = 1e5
+# A tag has two noise fields of two bits each: 1 very likely, 2 moderately likely, 3 slightly likely.
+_TRUSTED_TAGS = np.array([not {tag & 3, tag >> 2 & 3} & {1, 2} for tag in range(256)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,18 +45,9 @@ class Scan:
 
     def clean(self) -> "Scan":
         """Without no-echo points, non-finite points and those that the sensor tags as likely noise."""
-        return self.select(_usable(np.ascontiguousarray(self.xyz), np.ascontiguousarray(self.tag)))
-
-
-@numba.njit(cache=True, nogil=True)
-def _usable(xyz: np.ndarray, tag: np.ndarray) -> np.ndarray:
-    usable = np.empty(len(xyz), np.bool_)
-    for i in range(len(xyz)):
-        size = abs(xyz[i, 0]) + abs(xyz[i, 1]) + abs(xyz[i, 2])
-        # Each two-bit noise field: 1 very likely, 2 moderately likely, 3 slightly likely.
-        by_position, by_strength = tag[i] & 3, tag[i] >> 2 & 3
-        usable[i] = 0 < size < 1e5 and not (1 <= by_position <= 2 or 1 <= by_strength <= 2)
-    return usable
+        x, y, z = np.abs(self.xyz).T
+        size = np.maximum(np.maximum(x, y), z)
+        return self.select((size > 0) & (size < _FARTHEST_M) & _TRUSTED_TAGS.take(self.tag))
 
 
 def join_scans(scans: Sequence[Scan], stamp_ns: int) -> Scan:
