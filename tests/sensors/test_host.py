@@ -125,3 +125,9 @@ def test_view_launch_plays_a_bag_away_from_the_sensors_topics(ros):
     assert len(ask("--nodes", "depthrig", "view.launch").split()) == 1
     player = ask("--args", "/play_exported", "depthrig", "view.launch", "bag:=my drive.bag")
     assert "--prefix /exported /home/me/my drive.bag" in player
+
+
+@pytest.mark.parametrize("name", ["calibrate", "collect", "collector", "drivers", "infer", "replay"])
+def test_no_node_has_spinning_blas_threads(name):
+    text = (REPOSITORY / "launch" / f"{name}.launch").read_text()
+    assert '<env name="OPENBLAS_NUM_THREADS" value="1"/>' in text
