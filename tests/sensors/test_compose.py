@@ -25,6 +25,9 @@ def test_a_drive_that_starts_by_itself_is_unsorted_until_a_city_is_typed(tmp_pat
         container = compose("ps", "--quiet", "collect").strip()
         settings = json.loads(subprocess.check_output(["docker", "inspect", container]))[0]["HostConfig"]
         assert (settings["Privileged"], settings["DeviceCgroupRules"]) == (False, ["c 81:* rw", "c 189:* rw"])
+        # The network is the host's, but ss names only the container's own processes.
+        sockets = compose("exec", "-T", "collect", "docker/entrypoint", "ss", "-Hltnp").splitlines()
+        assert {line.split()[3].rpartition(":")[0] for line in sockets if "users:" in line} == {"127.0.0.1"}
 
         # A reboot, as the service sees it: the city was noted under another boot's id.
         compose("exec", "-T", "collect", "sed", "-i", "s/^/earlier-/", "/run/depthrig/city")
