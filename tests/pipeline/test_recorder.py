@@ -18,6 +18,8 @@ from depthrig.formats import messages
 from depthrig.formats.rawlog import log_files, read_log
 from depthrig.labels.first_pass import FirstPass
 from depthrig.pipeline import health, recorder
+from depthrig.pipeline.events import Frame
+from depthrig.pipeline.gaps import Gaps
 from depthrig.pipeline.recorder import Options, Recorder
 from harness import wait_for
 from recordings import RIG, files, frames_in, looped, recording, run
@@ -208,3 +210,39 @@ def test_silence_is_explained():
     watch.note("lidar")
     watch.last_drop = "no_points"
     assert "covered" in watch.why("")
+
+
+def test_an_unusable_city_folder_does_not_stop_the_raw_log(tmp_path):
+    (tmp_path / "here").symlink_to(tmp_path / "absent disk" / "here")
+    running, (before, after, _) = start(tmp_path), thirds()
+    feed(running, before)
+    wait_for(lambda: "pairs cannot be stored" in running.status().alarm, "the alarm")
+    feed(running, after)
+    running.close()
+    total = frames_in(before + after)
+    assert running.status().dropped == {"disk_error": total}
+    assert frames_in(list(read_log(log_files(running.drive.log_folder)))) == total
+
+
+def test_a_pair_whose_sync_failed_is_never_published(tmp_path, monkeypatch):
+    sync, failures = os.fsync, [OSError(errno.EIO, "unplugged")]
+
+    def failing(descriptor):
+        if failures:
+            raise failures.pop()
+        sync(descriptor)
+
+    with DriveWriter(drive := new_drive(tmp_path), live=True) as writer:
+        writer.add(Row(1, 100, "here"), {"image": b"image", "depth": b"depth"})
+        monkeypatch.setattr(os, "fsync", failing)
+        writer.commit()
+        writer.add(Row(2, 200, "here"), {"image": b"image", "depth": b"depth"})
+    assert [row.status for row in drive.rows()] == ["disk_error", "pair"]
+    assert files(tmp_path / "here").keys() == {"200.png", "200_depth.png"}
+
+
+def test_a_slow_cameras_beat_is_no_gap():
+    gaps = Gaps()
+    for number in (*range(30), *range(36, 60)):
+        gaps.frame(Frame(number, None, 10**18 + number * 333_333_333))
+    assert [gap["seconds"] for gap in gaps.noted if gap["end_ns"] > 10**18 + 10**9] == [2.333]

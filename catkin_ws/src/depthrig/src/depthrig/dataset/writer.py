@@ -5,6 +5,7 @@ the index, and only then renames them into the city's folder. `recover` finishes
 cut short: a staged file that the index vouches for is moved into place, and any other is removed.
 """
 
+import errno
 import os
 import threading
 from collections import Counter
@@ -25,11 +26,13 @@ class DriveWriter:
     """The only writer of a drive, as a context manager. `add` and `commit` may run in two threads.
 
     Leaving the context commits what was added and compacts the index. The caller sets
-    `drive.info["state"]`.
+    `drive.info["state"]`. If `live`, pairs that cannot be stored become `disk_error` rows, and
+    `problem` says why.
     """
 
-    def __init__(self, drive: Drive) -> None:
-        self.drive = drive
+    def __init__(self, drive: Drive, *, live: bool = False) -> None:
+        self.drive, self._live = drive, live
+        self.problem, self.given_up = "", 0
         self.statuses: Counter[str] = Counter()
         self._status: dict[int, str] = {}
         self._staged: list[tuple[Row, list[str]]] = []
@@ -78,14 +81,18 @@ class DriveWriter:
         if not batch:
             return
         drive = self.drive
+        new = [(row, kinds) for row, kinds in batch if kinds and row.name is None]
+        try:
+            self._prepare(batch)
+            self.problem = "" if new else self.problem
+        except OSError as error:
+            if not self._live or not new:
+                raise
+            self._give_up(new, error)
         staged = [
             path for row, kinds in batch for kind in kinds if (path := staged_path(drive, row, kind)).exists()
         ]
         cities = {drive.root / row.city for row, kinds in batch if kinds}
-        for path in [*staged, drive.folder / STAGING]:
-            sync(path)
-        for folder in cities:
-            folder.mkdir(exist_ok=True)
         with dataset_lock(drive.root):
             renewed = [row for row, _ in batch if row.name is not None]
             self._name([row for row, kinds in batch if kinds and row.name is None])
@@ -108,6 +115,30 @@ class DriveWriter:
             statuses[row.status] += 1
             self._status[row.frame] = row.status
         self.statuses = +statuses
+
+    def _prepare(self, batch: list[tuple[Row, list[str]]]) -> None:
+        """Sync the staged files, and see that they can be renamed, before the index vouches for them."""
+        staging = self.drive.folder / STAGING
+        for row, kinds in batch:
+            for kind in kinds:
+                if (path := staged_path(self.drive, row, kind)).exists() or row.name is None:
+                    sync(path)
+        sync(staging)
+        for folder in {self.drive.root / row.city for row, kinds in batch if kinds}:
+            folder.mkdir(exist_ok=True)
+            if not os.access(folder, os.W_OK) or folder.stat().st_dev != staging.stat().st_dev:
+                raise OSError(errno.EACCES, "it is read-only, or on another disk", str(folder))
+
+    def _give_up(self, pairs: list[tuple[Row, list[str]]], error: OSError) -> None:
+        """A sync that failed may succeed the next time with the bytes gone, so it is not tried again."""
+        self.problem = f"pairs cannot be stored ({error}); the raw log is kept"
+        self.given_up += len(pairs)
+        for row, kinds in pairs:
+            row.status = "disk_error"
+            row.labels = row.image_crc32 = row.depth_crc32 = None
+            while kinds:
+                with suppress(OSError):
+                    staged_path(self.drive, row, kinds.pop()).unlink()
 
     def _name(self, rows: list[Row]) -> None:
         taken: set[int] = set()

@@ -14,6 +14,7 @@ from depthrig.formats.messages import MessageError
 from depthrig.formats.rig import fit_rig
 from depthrig.labels.first_pass import FirstPass
 from depthrig.pipeline.events import Break, Pairing
+from depthrig.pipeline.health import REASONS
 from depthrig.pipeline.pairs import PairMaker, WrongSizeError
 
 _EARLY_LIMIT = 120  # half a second of scans and IMU samples
@@ -74,7 +75,7 @@ class Labeller:
         label = self._pass.label(pairing.window, pairing.frame.time_ns)
         depth_file = maker.depth_file(row, pairing, label)
         if not row.labels:
-            row.status, self.problem = "no_labels", "no LiDAR point falls in the camera's view; check the rig"
+            row.status, self.problem = "no_labels", REASONS["no_labels"]
             return {}
         files = {"image": maker.image_file(row, image), "depth": depth_file}
         self.problem, self.latest = "", Pair(row, image, label.depth, maker.view)

@@ -62,7 +62,7 @@ class Recorder:
         self.drive, self.options = drive, options
         self.notice = "" if rig else REASONS["no_rig"]  # an alarm that stands for the whole drive
         self.done = threading.Event()  # every file is finished
-        self._writer, self._log = DriveWriter(drive), LogWriter(drive.log_folder)
+        self._writer, self._log = DriveWriter(drive, live=options.live), LogWriter(drive.log_folder)
         self._intake, self._pairer, self._health = Intake(), Pairer(), Health()
         self._labeller = Labeller(drive, rig, options.geometry)
         self._inbox, self._logged = Mailbox(QUEUE_BYTES), Mailbox(QUEUE_BYTES)
@@ -142,6 +142,8 @@ class Recorder:
             state, alarm = "stalled", REASONS[self._disk_fault]
         elif self._paused:
             state = "paused"
+        elif self._writer.problem:
+            state, alarm = "stalled", self._writer.problem
         elif self._health.silent("pairs"):
             why = self._health.why(self._labeller.problem or self._problem or self.notice)
             state, alarm = "stalled", f"no pairs: {why}"
@@ -270,7 +272,7 @@ class Recorder:
         self._city = located or self._cities[-1][1]
         row, files = frame_row(frame, city), {}
         try:
-            if limit and self._pairs >= limit:
+            if limit and self._pairs - self._writer.given_up >= limit:
                 row.status = "limit"
             elif isinstance(outcome, Unpaired):
                 row.status = outcome.reason
@@ -291,7 +293,7 @@ class Recorder:
         self._pairs, self._problem = self._pairs + 1, ""
         self._health.note("pairs")
         self._health.note("bytes", sum(map(len, files.values())))
-        if self._pairs == limit:
+        if limit and self._pairs - self._writer.given_up == limit:
             self._inbox.close()
 
     def _label_failed(self, error: Exception) -> str:
