@@ -235,3 +235,62 @@ def test_a_slow_camera_is_paired_again_after_a_step_back(step_s, latency_s):
     clock = stepped(host, step_s)
     errors, _, _ = run(*drive(camera=clock, arrival=clock, latency_s=latency_s))
     assert len(errors) >= 51 and errors.max() < 0.004
+
+
+def with_references(sent):
+    """As the built-in driver sends them: before each cloud, the time at which its last point came in."""
+    for t, message in sent:
+        if message.type == messages.POINT_CLOUD:
+            last_ns = clouds.parse_cloud(message)[0].span_ns[1]
+            data = messages.time_reference_bytes(last_ns, message.arrival_ns)
+            yield t, Message(messages.TIME_REFERENCE, data, message.arrival_ns)
+        yield t, message
+
+
+@pytest.mark.parametrize("step_s", [-5, -0.3, 0.3, 0.8, 5, 3600])
+@pytest.mark.parametrize("follows", [False, True])
+def test_with_time_references_the_camera_need_not_follow_the_host(step_s, follows):
+    clock = stepped(host, step_s)
+    sent, exposures = drive(camera=clock if follows else host, arrival=clock)
+    errors, _, _ = run(list(with_references(sent)), exposures)
+    assert len(errors) >= 54 and errors.max() < 0.005
+
+
+def test_frames_that_a_step_back_overtook_are_dropped():
+    clock = stepped(host, -2.5, 3.09)
+    sent, exposures = drive(camera=clock, arrival=clock)
+    held = {29: 3.2, 30: 3.201, 31: 3.202, 32: 3.203}
+    sent = [
+        (held[m.frame], replace(m, arrival_ns=clock(held[m.frame]))) if m.frame in held else (t, m)
+        for t, m in sent
+    ]
+    errors, _, _ = run(list(with_references(sorted(sent, key=lambda entry: entry[0]))), exposures)
+    assert len(errors) >= 53 and errors.max() < 0.005
+
+
+@pytest.mark.parametrize("at_s", [3.013, 3.2, 3.33, 3.45])
+def test_a_camera_at_2_hz_and_a_step_back(at_s):
+    clock = stepped(host, -0.3, at_s)
+    sent, exposures = drive(camera=clock, arrival=clock)
+    errors, _, _ = run([(t, m) for t, m in with_references(sent) if m.frame % 5 == 0], exposures)
+    assert len(errors) >= 10 and errors.max() < 0.005
+
+
+def test_lost_clouds_do_not_stretch_those_with_no_per_point_time():
+    sent, exposures = drive(layout=clouds.LIVOX_POINT)
+    errors, _, _ = run(
+        [(t, m) for t, m in sent if m.frame or not (2 < t < 5 and round(t * 10) % 2)], exposures
+    )
+    assert len(errors) >= 55 and errors.max() < 0.003
+
+
+@pytest.mark.parametrize("stall_s", [0.12, 0.35, 0.6])
+def test_a_stall_of_a_driver_that_stamps_as_it_sends(stall_s):
+    sent, exposures = drive(layout=clouds.LIVOX_POINT)
+    for i, (t, message) in enumerate(sent):
+        if message.type == messages.POINT_CLOUD:
+            t = max(t, 2.99 + stall_s + (t - 2.99) / 100) if t > 2.99 else t
+            points = clouds.points_of(clouds.parse_cloud(message)[0], clouds.LIVOX_POINT)
+            sent[i] = t, Message(message.type, clouds.cloud_bytes(host(t - 3e-4), points), host(t))
+    errors, _, _ = run(sorted(sent, key=lambda entry: entry[0]), exposures)
+    assert len(errors) >= 50 and errors.max() < 0.005

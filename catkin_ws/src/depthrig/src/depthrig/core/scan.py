@@ -7,6 +7,7 @@ import numpy as np
 
 SECOND_NS = 1_000_000_000
 MILLISECOND_NS = 1_000_000
+HALF_WINDOW_NS = 50 * MILLISECOND_NS  # an image is labelled from the points this close to its exposure
 _FARTHEST_M = 1e5
 # A tag has two noise fields of two bits each: 1 very likely, 2 moderately likely, 3 slightly likely.
 _TRUSTED_TAGS = np.array([not {tag & 3, tag >> 2 & 3} & {1, 2} for tag in range(256)])

@@ -7,7 +7,7 @@ import numpy as np
 
 from depthrig.core.camera import Camera, Rig
 from depthrig.core.projection import render_depth
-from depthrig.core.scan import SECOND_NS, Imu, Scan
+from depthrig.core.scan import HALF_WINDOW_NS, SECOND_NS, Imu, Scan
 from depthrig.core.transforms import invert
 from depthrig.labels.movers import CLOSING_MPS, FASTEST_MPS, Mover, carry, movers_between
 from depthrig.labels.occlusion import ONE_SWEEP, covers, seen_by_both
@@ -15,7 +15,7 @@ from depthrig.labels.odometry import CONFIDENT, Odometry
 from depthrig.labels.sweep import straighten, view_reach
 from depthrig.labels.trajectory import TICKS
 
-HALF_WINDOW_S = 0.05
+HALF_WINDOW_S = HALF_WINDOW_NS / SECOND_NS
 _SHORT_HALF_WINDOW_S = 0.025
 _STILL_M, _STILL_RAD = 0.02, 7e-4  # less motion than this in half a window is left alone
 _WAITING_SCANS = 150

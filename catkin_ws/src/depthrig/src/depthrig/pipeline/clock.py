@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,9 @@ from depthrig.pipeline.sensor_clock import SensorClock
 SCAN_NS = 100 * MILLISECOND_NS  # assumed until the first scans show the period
 SILENCE_NS = SECOND_NS
 FIX_FRESH_NS = 2 * SECOND_NS
+REPLAYED_NS = 60 * SECOND_NS
 HOLD_LIMIT = 60  # frames and scans that may wait for a clock to be decided
+_BURST_NS = 10 * MILLISECOND_NS  # clouds sent closer together than this were held up
 _YEAR_2000_NS = 946_684_800 * SECOND_NS
 
 Timed = Frame | Scan | Imu | Break | Unpaired
@@ -41,11 +44,6 @@ class _Image:
     seen: Observation
 
 
-def _replayed(seen: Observation) -> bool:
-    """Stamped so long ago that it is being played back, at any speed: its arrival says nothing."""
-    return seen.lag_ns > 60 * SECOND_NS
-
-
 class OneClock:
     """Keeps the order of arrival, holding messages back (under a second) while a clock is in doubt.
 
@@ -61,10 +59,11 @@ class OneClock:
         self._held: deque[_Cloud | _Image | Imu] = deque()
         self._held_count = 0
         self._waiting: list[_Cloud] | None = []  # the first clouds, until they have shown the period
-        self._unstamped = False
+        self._unstamped, self._points = False, 0
         self._periods: deque[int] = deque(maxlen=9)
         self._last_stamp_ns: int | None = None
         self._reference: tuple[int, int] | None = None
+        self._live = False  # a time reference shows that the drivers' host is this one
         self._fix: tuple[Fix | None, int] = None, 0
         self._shared: deque[ClockFit] = deque(maxlen=HOLD_LIMIT)
         self._lidar_fit: ClockFit | None = None
@@ -77,6 +76,7 @@ class OneClock:
             self._held.append(messages.parse_imu(message))
         elif message.type == messages.TIME_REFERENCE:
             self._reference = messages.parse_time_reference(message)
+            self._live = message.arrival_ns - self._reference[1] < REPLAYED_NS
         elif message.type == messages.FIX:
             self._fix = messages.parse_fix(message), message.arrival_ns
         elif message.type in messages.IMAGE_TYPES:
@@ -88,6 +88,10 @@ class OneClock:
     def flush(self) -> Iterator[Timed]:
         return self._release(force=True)
 
+    def _replayed(self, seen: Observation) -> bool:
+        """Stamped so long ago that it is being played back, at any speed: its arrival says nothing."""
+        return seen.lag_ns > REPLAYED_NS and not self._live
+
     def _add_image(self, message: Message) -> None:
         photo = parse_image(message)
         fix, fix_arrival_ns = self._fix
@@ -98,9 +102,11 @@ class OneClock:
     def _add_cloud(self, message: Message) -> None:
         cloud = _Cloud(*parse_cloud(message), message.arrival_ns, self._reference)
         stamp_ns = cloud.scan.stamp_ns
-        if self._last_stamp_ns is not None and 0 < stamp_ns - self._last_stamp_ns < 1.1 * SECOND_NS:
-            self._periods.append(stamp_ns - self._last_stamp_ns)
+        sound = self._last_stamp_ns is None or self._note_gap(cloud, stamp_ns - self._last_stamp_ns)
+        self._points = len(cloud.scan)
         self._unstamped, self._last_stamp_ns = stamp_ns == self._last_stamp_ns == 0, stamp_ns
+        if not sound:
+            return
         if self._waiting is None:
             self._observe(cloud)
         else:
@@ -108,6 +114,19 @@ class OneClock:
             if len(self._waiting) == WARM_UP:
                 self._observe_waiting()
         self._hold(cloud)
+
+    def _note_gap(self, cloud: _Cloud, gap_ns: int) -> bool:
+        """Learn the period. False for a cloud that was stamped as it was sent, and sent off the beat."""
+        if cloud.evenly_spread and abs(len(cloud.scan) - self._points) > self._points / 4:
+            self._periods.clear()  # another rate
+            return True
+        usual_ns = median_low(self._periods) if cloud.evenly_spread and len(self._periods) > 3 else None
+        as_sent = cloud.evenly_spread and 0 < cloud.arrival_ns - cloud.scan.stamp_ns < JUMP_NS
+        # The same points cannot have taken longer, however many clouds are lost.
+        lost = usual_ns and not as_sent and gap_ns > 1.5 * usual_ns
+        if not lost and (_BURST_NS if as_sent else 0) < gap_ns < 1.1 * SECOND_NS:
+            self._periods.append(gap_ns)
+        return not (as_sent and usual_ns and abs(gap_ns - usual_ns) > JUMP_NS)
 
     def _observe_waiting(self) -> None:
         if waiting := self._waiting:
@@ -149,7 +168,7 @@ class OneClock:
         if self._reference and abs(self._reference[0] - lidar_ns) < SECOND_NS:
             fits, lidar_ns = fits[:1], self._reference[1]  # the LiDAR is fitted to its driver's host
         # In a fast replay, one topic can run some seconds ahead of the other.
-        replay = self._shared and _replayed(self._camera.recent[-1])
+        replay = self._shared and self._replayed(self._camera.recent[-1])
         if camera_ns > _YEAR_2000_NS and abs(camera_ns - lidar_ns) < (30 if replay else 1) * SECOND_NS:
             self._shared.extend(fit for fit in fits if fit and fit not in self._shared)
 
@@ -163,7 +182,7 @@ class OneClock:
                 continue
             if item.seen is None or item.seen.fit is None:
                 tracker = self._camera if isinstance(item, _Image) else self._lidar
-                needless = item.seen is not None and _replayed(item.seen) and tracker.fit in self._shared
+                needless = item.seen is not None and tracker.fit in self._shared and self._replayed(item.seen)
                 full = self._held_count > HOLD_LIMIT or len(self._held) >= 100 * HOLD_LIMIT
                 if not (force or needless or full):
                     return
@@ -185,16 +204,19 @@ class OneClock:
 
     def _timed_frame(self, frame: Frame, seen: Observation, fit: ClockFit) -> Frame | Unpaired:
         later, shared = self._later(fit), fit in self._shared
-        # With a time reference, both drivers stamp by this host, so a lag is only lateness.
-        if shared and (self._reference or _replayed(seen)):
+        overtaken = self._camera_clock.overtaken(seen, later)
+        plausible = shared or -JUMP_NS < fit.offset_ns(seen.sensor_ns) < SECOND_NS
+        offset_ns = 0
+        if not overtaken and not (shared and self._replayed(seen)):
+            offset_ns = self._camera_clock.offset_ns(seen, fit, later, plausible=plausible)
+        # With a time reference, a lag is only lateness, unless the LiDAR's lag changed with it.
+        if shared and (self._replayed(seen) or (self._reference and not self._camera_clock.parted)):
             self.state["camera"] = "as stamped"
             if self._reference and seen.lag_ns < -JUMP_NS:
                 return Unpaired(frame, "clock_jump")
             return replace(frame, time_ns=frame.time_ns - self._camera_offset_ns)
-        if self._camera_clock.overtaken(seen, later):
+        if overtaken:
             return Unpaired(frame, "clock_jump")
-        plausible = shared or -JUMP_NS < fit.offset_ns(seen.sensor_ns) < SECOND_NS
-        offset_ns = self._camera_clock.offset_ns(seen, fit, later, plausible=plausible)
         self.state["camera"] = "fitted" if offset_ns else "as stamped"
         time_ns = frame.time_ns + offset_ns - self._camera_offset_ns
         return replace(frame, time_ns=time_ns, jump_ns=self._camera_clock.jump_ns)
@@ -203,7 +225,7 @@ class OneClock:
         offset_ns, shared = fit.offset_ns(seen.sensor_ns), fit in self._shared
         if cloud.precise:  # its latency is known to be nearly nothing
             offset_ns = 0 if abs(offset_ns) < 5 * MILLISECOND_NS else offset_ns
-        elif shared and _replayed(seen):
+        elif shared and self._replayed(seen):
             offset_ns = 0
         else:
             plausible = self._plausible(cloud, offset_ns, shared=shared)

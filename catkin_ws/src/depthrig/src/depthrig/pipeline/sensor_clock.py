@@ -8,13 +8,14 @@ from collections import deque
 from collections.abc import Sequence
 from statistics import median_low
 
-from depthrig.core.clock import JUMP_NS, ClockFit, ClockTracker, Observation
+from depthrig.core.clock import JUMP_NS, WARM_UP, ClockFit, ClockTracker, Observation
 from depthrig.core.scan import SECOND_NS
 
 
 class SensorClock:
     def __init__(self, other: ClockTracker) -> None:
         self.jump_ns = 0  # by how much the last observation's lag jumped, if a clock was the cause
+        self.parted = False  # the other sensor, too, showed the host's clock stepping away from this one
         self._other = other
         self._fit: ClockFit | None = None
         self._fitted = True
@@ -23,7 +24,8 @@ class SensorClock:
 
     def overtaken(self, seen: Observation, later: Sequence[Observation]) -> bool:
         """Whether a message was stamped before the host's clock stepped back, and arrived after."""
-        others = [min(self._lags, default=seen.lag_ns), *(other.lag_ns for other in later)]
+        lasting = later if len(later) >= WARM_UP - 1 else ()  # a few more like it may have been held up too
+        others = [min(self._lags, default=seen.lag_ns), *(other.lag_ns for other in lasting)]
         return seen.fit is not self._fit and seen.lag_ns < min(others) - JUMP_NS
 
     def offset_ns(
@@ -56,15 +58,17 @@ class SensorClock:
         )
         host_stepped = any(abs(other.arrival_skip_ns - own_ns) < margin_ns for other in near)
         stamps_jumped = abs(first.arrival_skip_ns) < margin_ns < abs(first.stamp_skip_ns)
+        early = level_ns < -JUMP_NS < min(self._lags)  # no latency makes a message arrive before its stamp
         # Least lags differ by chance too, and the more so the more the arrivals scatter.
         chance_ns = JUMP_NS + 3 * (median_low(self._lags) - min(self._lags))
         if abs(step_ns) > chance_ns and (
-            together or host_stepped or stamps_jumped or abs(own_ns) > SECOND_NS
+            together or early or host_stepped or stamps_jumped or abs(own_ns) > SECOND_NS
         ):
             self.jump_ns = step_ns
         if self._latency_ns is None:
             return
         if self.jump_ns:
             self._fitted = abs(level_ns - self._latency_ns) > chance_ns
+            self.parted = self._fitted and (together or early or self.parted)
         else:
             self._latency_ns += step_ns

@@ -4,10 +4,9 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from depthrig.core.scan import MILLISECOND_NS, SECOND_NS, Scan, join_scans
+from depthrig.core.scan import HALF_WINDOW_NS, MILLISECOND_NS, SECOND_NS, Scan, join_scans
 from depthrig.pipeline.events import Break, Frame, Pairing, Unpaired
 
-HALF_WINDOW_NS = 50 * MILLISECOND_NS
 UNTIMED_REACH_NS = 75 * MILLISECOND_NS  # half a period, and room for jitter
 DOUBT_NS = 4 * HALF_WINDOW_NS  # this close to a step, a frame may have been stamped on either side
 KEEP_NS = 3 * SECOND_NS
@@ -67,7 +66,9 @@ class Windower:
             outcome = self._pair(waiting.frame)
             if not waiting.confirmed and (waiting.behind or (isinstance(outcome, Unpaired) and not back)):
                 break
-            yield Unpaired(waiting.frame, "clock_jump") if jump.slight and not waiting.confirmed else outcome
+            # A slow camera's first frame after a step back is still later than its last before it.
+            doubt = jump.slight or (back and abs(waiting.frame.time_ns - jump.time_ns) < DOUBT_NS)
+            yield Unpaired(waiting.frame, "clock_jump") if doubt and not waiting.confirmed else outcome
             self._waiting.popleft()
         self._scans.clear()
         self.segment, self._latest_ns = self.segment + 1, 0
