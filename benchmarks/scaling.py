@@ -3,7 +3,7 @@
     DEPTHRIG_TEST_DATA=... python benchmarks/scaling.py [NAME ...] [--inputs FOLDER]
 
 A NAME picks the cases that start with it, such as `ingest` or `"node gpsd"`. `--inputs` keeps the inputs,
-about 6 GB, for the next run. Each figure is of a fresh process, start-up included.
+about 8 GB, for the next run. Each figure is of a fresh process, start-up included.
 """
 
 import argparse
