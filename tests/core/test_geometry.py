@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from depthrig.core.camera import Camera, Rig, pinhole
 from depthrig.core.projection import render_depth
 from depthrig.core.scan import Scan
-from depthrig.core.transforms import angle_deg, invert, rigid, transform
+from depthrig.core.transforms import invert, rigid, transform
 from depthrig.core.view import Rectifier, make_view
 
 K = np.array([[667.0, 0, 641.3], [0, 665.0, 478.2], [0, 0, 1]])
@@ -82,4 +82,3 @@ def test_transforms():
     for rotation in Rotation.random(20, random_state=3):
         pose, xyz = rigid(rotation.as_matrix(), rng.normal(size=3)), rng.normal(size=(5, 3))
         assert transform(invert(pose), transform(pose, xyz)) == pytest.approx(xyz)
-        assert angle_deg(pose, np.eye(4)) == pytest.approx(np.degrees(rotation.magnitude()))

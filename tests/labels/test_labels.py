@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
 
 from depthrig.core.projection import render_depth
 from depthrig.core.scan import Scan, join_scans
-from depthrig.core.transforms import angle_deg
 from depthrig.core.view import make_view
 from depthrig.formats import surfaces
 from depthrig.labels.alignment import Alignment, align, conclude
@@ -95,7 +95,7 @@ def test_odometry_follows_the_true_path(name, gyro, limit_m, limit_deg):
         )
         found = np.linalg.inv(trajectory.pose(t)) @ trajectory.pose(t + 0.5)
         assert np.linalg.norm((found - true)[:3, 3]) < limit_m
-        assert angle_deg(found, true) < limit_deg
+        assert np.degrees(Rotation.from_matrix(found[:3, :3].T @ true[:3, :3]).magnitude()) < limit_deg
 
 
 @every_street

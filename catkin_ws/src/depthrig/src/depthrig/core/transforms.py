@@ -21,9 +21,3 @@ def invert(a_from_b: np.ndarray) -> np.ndarray:
 def transform(a_from_b: np.ndarray, xyz: np.ndarray) -> np.ndarray:
     """Map (..., 3) points from frame b to frame a."""
     return xyz @ a_from_b[:3, :3].T + a_from_b[:3, 3]
-
-
-def angle_deg(first: np.ndarray, second: np.ndarray) -> float:
-    """The angle between the rotations of two transforms (or of two 3x3 matrices)."""
-    chord = np.linalg.norm(first[:3, :3] - second[:3, :3]) / np.sqrt(8)
-    return float(np.degrees(2 * np.arcsin(min(chord, 1.0))))
