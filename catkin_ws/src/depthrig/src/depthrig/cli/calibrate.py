@@ -125,7 +125,7 @@ def _board(args: argparse.Namespace) -> None:
 def _import(args: argparse.Namespace) -> None:
     from depthrig.calibrate import report
     from depthrig.calibrate.results import earlier_evidence, save_result
-    from depthrig.formats.rig import camera_to_dict, rig_from_dict
+    from depthrig.formats.rig import make_rig
     from depthrig.formats.rig_exchange import import_calibration, import_camera
 
     found = import_calibration(args.source, args.index)
@@ -139,8 +139,7 @@ def _import(args: argparse.Namespace) -> None:
         figures["Mounting"] = "not in this file; solve it with 'depthrig calibrate extrinsics'"
         _print(figures, save_result(args.out, camera, evidence=evidence))
     else:
-        mounting = {"camera_from_lidar": found.camera_from_lidar, "evidence": evidence}
-        rig = rig_from_dict(camera_to_dict(camera) | mounting, args.source)
+        rig = make_rig(camera, found.camera_from_lidar, args.source, evidence)
         figures["Mounting"] = report.describe_mounting(rig)
         _print(figures, save_result(args.out, rig, evidence=evidence))
 
