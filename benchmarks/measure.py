@@ -54,6 +54,12 @@ def process_figures(pid: int) -> tuple[float, float]:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), int(fields[21]) * 4096 / 1e6
 
 
+def own_mb(pid: int) -> float:
+    """Resident megabytes without mapped files, which the kernel drops and reloads as it likes."""
+    resident, shared = map(int, Path(f"/proc/{pid}/statm").read_text().split()[1:3])
+    return (resident - shared) * 4096 / 1e6
+
+
 def cost_so_far(pid: int, started_s: float) -> Cost:
     """Of a running process that was started at this `time.perf_counter()`."""
     peak_kb = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]

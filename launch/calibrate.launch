@@ -14,9 +14,6 @@
   <arg name="page_host" default="127.0.0.1" doc="0.0.0.0 lets a phone open the page, with a token"/>
   <arg name="page_token" default="" doc="made afresh if empty"/>
 
-  <!-- Idle BLAS threads spin. -->
-  <env name="OPENBLAS_NUM_THREADS" value="1"/>
-
   <include file="$(dirname)/drivers.launch" if="$(eval drivers and not simulate)">
     <arg name="camera" value="$(arg camera)"/>
     <arg name="max_exposure_ms" value="$(arg max_exposure_ms)"/>

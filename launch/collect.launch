@@ -5,9 +5,6 @@
   <arg name="rig" default="calibration/rig.yaml" doc="a rig.yaml or an ACSC folder"/>
   <arg name="out" default="$(eval 'demo/data' if simulate else 'data')" doc="the dataset"/>
 
-  <!-- Idle BLAS threads spin, and would take half a core. -->
-  <env name="OPENBLAS_NUM_THREADS" value="1"/>
-
   <arg name="rig_in_use" value="$(dirname)/simulated_rig.yaml" if="$(arg simulate)"/>
   <arg name="rig_in_use" value="$(arg rig)" unless="$(arg simulate)"/>
 

@@ -15,9 +15,6 @@
   <arg name="page_host" default="" doc="loopback if empty; 0.0.0.0 opens the page to a phone, with a token"/>
   <arg name="page_token" default="" doc="that token; made at each launch if empty"/>
 
-  <!-- Idle BLAS threads spin. -->
-  <env name="OPENBLAS_NUM_THREADS" value="1"/>
-
   <node pkg="depthrig" type="collector" name="collector" output="screen"
         required="$(arg exit_at_limit)" respawn="$(eval not exit_at_limit)">
     <param name="city" type="str" value="$(arg city)"/>

@@ -14,9 +14,6 @@
   <arg name="lidar_driver"
        value="$(eval 'vendor' if str(lidar).lower() == 'vendor' and not simulate else 'builtin')"/>
 
-  <!-- Idle BLAS threads spin. -->
-  <env name="OPENBLAS_NUM_THREADS" value="1"/>
-
   <node name="camera" pkg="depthrig" type="camera" respawn="true" output="screen">
     <param name="simulate" type="bool" value="$(arg simulate)"/>
     <param name="rig" type="str" value="$(dirname)/simulated_rig.yaml" if="$(arg simulate)"/>

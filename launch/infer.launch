@@ -8,7 +8,6 @@
   <arg name="threads" default="0" doc="on the CPU; 0 for all cores but one"/>
 
   <node pkg="depthrig" type="pixelbins" name="pixelbins" output="screen" required="true">
-    <env name="OPENBLAS_NUM_THREADS" value="1"/>
     <param name="model" type="str" value="$(arg model)"/>
     <param name="rig" type="str" value="$(arg rig)"/>
     <param name="data" type="str" value="$(arg data)"/>

@@ -10,9 +10,6 @@
   <arg name="lidar_topic" default="" doc="needed only if the bag has several"/>
   <arg name="imu_topic" default="" doc="needed only if the bag has several"/>
 
-  <!-- Idle BLAS threads spin. -->
-  <env name="OPENBLAS_NUM_THREADS" value="1"/>
-
   <node pkg="depthrig" type="replay" name="replay" output="screen" required="true">
     <param name="bag" type="str" value="$(arg bag)"/>
     <param name="city" type="str" value="$(arg city)"/>

@@ -175,6 +175,11 @@ def test_untimed_livox_sweeps_of_a_moving_car_are_rated_smeared(tmp_path, spinni
     assert run("ingest", bag, "--rig", rig, "--out", tmp_path / "data") == 0
     smeared = faults(Frames.open(tmp_path / "data"))["smeared"]
     assert not smeared.any() if spinning else smeared.mean() > 0.7
+    (drive,) = open_drives(tmp_path / "data")
+    del drive.info["clock"]["smeared"]  # as 0.1.0 wrote it
+    drive.save()
+    assert run("label", tmp_path / "data") == 0
+    assert open_drives(tmp_path / "data")[0].info["clock"]["smeared"] is not spinning
 
 
 def test_several_cameras_need_a_choice(ingested, tmp_path, capsys):

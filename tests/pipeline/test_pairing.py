@@ -10,7 +10,7 @@ from depthrig.formats import clouds, messages
 from depthrig.formats.images import image_bytes
 from depthrig.formats.messages import Message
 from depthrig.pipeline.events import Break, Pairing, Unpaired
-from depthrig.pipeline.pairer import Pairer, pair_messages
+from depthrig.pipeline.pairer import Pairer
 
 EPOCH_S = 1_700_000_000
 POINTS = 192
@@ -61,7 +61,7 @@ def drive(
 
 def run(sent, exposures):
     """For each pairing, how far its points' stated times are from the truth; and all events."""
-    events = list(pair_messages(message for _, message in sent))
+    events = list(Pairer().pair_all(message for _, message in sent))
     outcomes = [event for event in events if isinstance(event, Pairing | Unpaired)]
     assert sorted(event.frame.number for event in outcomes) == sorted(m.frame for _, m in sent if m.frame)
     pairings = [event for event in outcomes if isinstance(event, Pairing)]
@@ -189,7 +189,7 @@ def test_a_busy_host_does_not_move_the_cameras_stamps(seed):
     for i, (t, message) in enumerate(sent):
         t = last[message.type] = max(t + rng.uniform(0, 0.08, 2).sum(), last.get(message.type, 0) + 1e-6)
         sent[i] = t, replace(message, arrival_ns=host(t))
-    events = pair_messages(message for _, message in sorted(sent, key=lambda entry: entry[0]))
+    events = Pairer().pair_all(message for _, message in sorted(sent, key=lambda entry: entry[0]))
     frames = [event.frame for event in events if isinstance(event, Pairing)]
     assert len(frames) > 48 and all(frame.time_ns == frame.photo.stamp_ns for frame in frames)
 

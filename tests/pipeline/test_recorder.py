@@ -187,6 +187,24 @@ def test_the_limit_pause_and_a_change_of_city(tmp_path):
     assert (len(files(tmp_path / "here")), len(files(tmp_path / "los-gatos"))) == (2 * each, 6)
 
 
+@pytest.mark.parametrize("moved", [False, True])
+def test_frames_left_unfinished_after_a_change_of_city_go_to_the_new_city(tmp_path, moved):
+    running, (first, second, _) = start(tmp_path), thirds()
+    each = frames_in(first)
+    feed(running, first)
+    wait_for(lambda: running.status().frames == each, "the first part")
+    running.set_city("Los Gatos")
+    feed(running, second)
+    running.close()
+    shutil.rmtree(tmp_path / "los-gatos")
+    running.drive.save_rows(running.drive.rows()[:each])
+    if moved:
+        assert run("move", tmp_path, "--drive", "drive", "--city", "albany") == 0
+    assert run("label", tmp_path) == 0
+    expected = ["albany"] * 2 * each if moved else ["here"] * each + ["los-gatos"] * each
+    assert [row.city for row in running.drive.rows()] == expected
+
+
 def test_unreadable_messages_are_counted(tmp_path):
     stream = list(recording())
     for type_name in messages.IMAGE, messages.LIVOX_CLOUD:

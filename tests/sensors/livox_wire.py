@@ -38,12 +38,12 @@ def street_packets(loop, start_ns, count, **fields):
 
 
 def lvx(payloads, per_frame=125, devices=1):
-    file = struct.pack("<16s4BIIB", b"livox_tech", 1, 1, 0, 0, 0xAC0EA767, 50, devices)
+    file = bytearray(struct.pack("<16s4BIIB", b"livox_tech", 1, 1, 0, 0, 0xAC0EA767, 50, devices))
     file += struct.pack("<16s16sBBB6f", b"1HDDH1200100001", b"", 0, 3, 1, 1, 2, 3, 4, 5, 6) * devices
     for index, at in enumerate(range(0, len(payloads), per_frame)):
         body = b"".join(b"\0" + payload for payload in payloads[at : at + per_frame])
         file += struct.pack("<3Q", len(file), len(file) + 24 + len(body), index) + body
-    return file
+    return bytes(file)
 
 
 def ethernet(payload, sender="192.168.1.101"):

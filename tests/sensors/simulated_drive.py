@@ -12,7 +12,7 @@ from depthrig.dataset.drive import Drive
 from depthrig.formats.layout import drive_folders
 from depthrig.formats.rawlog import log_files, read_log
 from depthrig.pipeline.events import Pairing
-from depthrig.pipeline.pairer import pair_messages
+from depthrig.pipeline.pairer import Pairer
 from depthrig.sim.devices.loop import FRAME_NS, PERIOD_NS
 from harness import wait_for
 
@@ -102,7 +102,7 @@ class SimulatedDrive:
         order = np.argsort(keys)
         keys, errors = keys[order], []
         for drive in self.drives():
-            for event in pair_messages(read_log(log_files(drive.log_folder))):
+            for event in Pairer().pair_all(read_log(log_files(drive.log_folder))):
                 if isinstance(event, Pairing) and len(window := event.window) > 10:
                     ends = np.r_[:5, -5:0]
                     true_ns = (

@@ -125,6 +125,7 @@ def test_a_node_is_killed(car, node):
     if node == "collector":
         before, after = car.drives()
         assert after.info["follows_interrupted"] == [before.id]
+        assert before.info["interrupted"] and before.info["state"] == "closed"
     else:
         assert len(car.gaps()) > gaps
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -127,7 +128,11 @@ def test_view_launch_plays_a_bag_away_from_the_sensors_topics(ros):
     assert "--prefix /exported /home/me/my drive.bag" in player
 
 
-@pytest.mark.parametrize("name", ["calibrate", "collect", "collector", "drivers", "infer", "replay"])
-def test_no_node_has_spinning_blas_threads(name):
-    text = (REPOSITORY / "launch" / f"{name}.launch").read_text()
-    assert '<env name="OPENBLAS_NUM_THREADS" value="1"/>' in text
+@pytest.mark.ros
+def test_no_node_has_spinning_blas_threads(ros):
+    code = """
+import depthrig.ros.collector, threadpoolctl
+print({pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"})
+"""
+    env = {name: value for name, value in ros.env.items() if name != "OPENBLAS_NUM_THREADS"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True) == "{1}\n"

@@ -6,11 +6,11 @@ A verb's module has `add_arguments(parser)` and `run(args) -> int | None`.
 import argparse
 import importlib
 import logging
-import os
 import signal
 import sys
 from collections.abc import Sequence
 
+from depthrig.core.environment import configure_libraries
 from depthrig.core.errors import DepthrigError
 
 VERBS = {
@@ -40,8 +40,7 @@ def _version() -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(1 << 27))  # OpenCV reads it once, as it loads
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # ours are small matrices, and its idle threads spin
+    configure_libraries()
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="depthrig", description="Image and depth pairs from a camera and a LiDAR."

@@ -2,7 +2,6 @@
 
 import csv
 import os
-import struct
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -22,7 +21,7 @@ from depthrig.dataset.drive import CLOSED, REBUILDING, BusyError, Drive
 from depthrig.dataset.frames import Frames, pair_view, settle
 from depthrig.dataset.index import EMPTY, checksum, read_table, to_rows
 from depthrig.formats.layout import DRIVES, SUFFIXES, drive_folders
-from depthrig.formats.png import IMAGE_LIMIT_BYTES, decode_image
+from depthrig.formats.png import IMAGE_LIMIT_BYTES, decode_image, png_header
 from depthrig.formats.rawlog import log_files, read_log
 
 READERS = 4  # files in flight; a disk reaches its speed only with several
@@ -30,7 +29,6 @@ BATCH = 64
 # Each kind's bit depth and colour type, as a PNG's header gives them.
 PIXELS = {"image": (8, 2), "depth": (16, 0), "normal": (8, 2), "boundary": (8, 0)}
 MERGING = Path(".merging", "source")  # names the tar that `merge` is unpacking beside it
-_HEADER = struct.Struct(">16xIIBB")
 
 
 @dataclass
@@ -231,10 +229,7 @@ def _read_pairs(drive: Drive, decode: bool, pairs: np.ndarray) -> tuple[int, lis
 def _fault(content: bytes, crc: int, header: tuple[int, ...], decode: bool) -> str:
     if checksum(content) != crc:
         return "does not match its checksum in the index"
-    if (
-        not content.startswith(b"\x89PNG")
-        or _HEADER.unpack(content[: _HEADER.size].ljust(_HEADER.size)) != header
-    ):
+    if png_header(content) != header:
         return "is not a {}x{} PNG of {} bits and colour type {}".format(*header)
     if decode:
         try:

@@ -55,6 +55,9 @@ def move(drive: Drive, target: str | list[Limit], source: str | None = None) -> 
                 sync(drive.folder / STAGING)
                 if len(cities := {row.city for row in moved}) == 1:
                     drive.info["city"] = cities.pop()
+                if isinstance(target, str):
+                    for change in drive.info.get("city_changes", ()):
+                        change[1] = target if source in (None, change[1]) else change[1]
                 drive.save_rows(moved)
                 place(drive, [new for _, new in changes])
             finally:

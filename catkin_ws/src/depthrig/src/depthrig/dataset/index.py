@@ -57,6 +57,9 @@ class Row:
         """The CRC-32 of each file that this frame has, by kind."""
         return {kind: crc for kind in SUFFIXES if (crc := getattr(self, f"{kind}_crc32")) is not None}
 
+    def drop_files(self) -> None:
+        self.labels = self.image_crc32 = self.depth_crc32 = self.normal_crc32 = self.boundary_crc32 = None
+
 
 COLUMNS = tuple(field.name for field in fields(Row))
 _TYPES = tuple((get_args(field.type) or (field.type,))[0] for field in fields(Row))

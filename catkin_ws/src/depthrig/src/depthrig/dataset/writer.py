@@ -9,6 +9,7 @@ import errno
 import os
 import threading
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import TracebackType
@@ -83,27 +84,21 @@ class DriveWriter:
         drive = self.drive
         new = [(row, kinds) for row, kinds in batch if kinds and row.name is None]
         try:
-            self._prepare(batch)
+            moves, cities = self._prepare(batch)
             self.problem = "" if new else self.problem
         except OSError as error:
             if not self._live or not new:
                 raise
             self._give_up(new, error)
-        staged = [
-            path for row, kinds in batch for kind in kinds if (path := staged_path(drive, row, kind)).exists()
-        ]
-        cities = {drive.root / row.city for row, kinds in batch if kinds}
+            moves, cities = self._prepare(batch)
         with dataset_lock(drive.root):
             renewed = [row for row, _ in batch if row.name is not None]
-            self._name([row for row, kinds in batch if kinds and row.name is None])
+            self._name([row for row, kinds in new if kinds])
             self._append([row for row, _ in batch])
             for row in renewed:
                 _remove_unlisted(drive, row)
-            for row, kinds in batch:
-                # The image comes last, so whoever sees it finds the labels too.
-                for kind in sorted(kinds, key="image".__eq__):
-                    if (path := staged_path(drive, row, kind)) in staged:
-                        path.replace(drive.path(row, kind))
+            for path, row, kind in moves:
+                path.replace(drive.path(row, kind))
         for folder in cities:
             sync(folder)
         with self._guard:
@@ -116,18 +111,23 @@ class DriveWriter:
             self._status[row.frame] = row.status
         self.statuses = +statuses
 
-    def _prepare(self, batch: list[tuple[Row, list[str]]]) -> None:
-        """Sync the staged files, and see that they can be renamed, before the index vouches for them."""
-        staging = self.drive.folder / STAGING
+    def _prepare(self, batch: list[tuple[Row, list[str]]]) -> tuple[list[tuple[Path, Row, str]], set[Path]]:
+        """The files to move and their cities, synced and seen to be usable before the index names them."""
+        staging, moves = self.drive.folder / STAGING, []
         for row, kinds in batch:
-            for kind in kinds:
+            # The image comes last, so whoever sees it finds the labels too.
+            for kind in sorted(kinds, key="image".__eq__):
                 if (path := staged_path(self.drive, row, kind)).exists() or row.name is None:
                     sync(path)
-        sync(staging)
-        for folder in {self.drive.root / row.city for row, kinds in batch if kinds}:
+                    moves.append((path, row, kind))
+        if moves:
+            sync(staging)
+        cities = {self.drive.root / row.city for row, kinds in batch if kinds}
+        for folder in cities:
             folder.mkdir(exist_ok=True)
             if not os.access(folder, os.W_OK) or folder.stat().st_dev != staging.stat().st_dev:
                 raise OSError(errno.EACCES, "it is read-only, or on another disk", str(folder))
+        return moves, cities
 
     def _give_up(self, pairs: list[tuple[Row, list[str]]], error: OSError) -> None:
         """A sync that failed may succeed the next time with the bytes gone, so it is not tried again."""
@@ -135,7 +135,7 @@ class DriveWriter:
         self.given_up += len(pairs)
         for row, kinds in pairs:
             row.status = "disk_error"
-            row.labels = row.image_crc32 = row.depth_crc32 = None
+            row.drop_files()
             while kinds:
                 with suppress(OSError):
                     staged_path(self.drive, row, kinds.pop()).unlink()
@@ -186,16 +186,23 @@ def recover(drive: Drive) -> list[Row]:
     return rows
 
 
-def close_interrupted(root: Path) -> list[str]:
-    """Recover the drives whose writer died, and return their names. A live drive is marked closed."""
-    names = []
+def interrupted_drives(root: Path) -> Iterator[Drive]:
+    """The drives whose writer died. Each is locked until the next is asked for."""
     for folder in drive_folders(root):
         if (folder / STAGING).exists():
             with suppress(DepthrigError), (drive := Drive(folder)).lock():
-                if drive.info["state"] == OPEN and "fingerprint" not in drive.info:
-                    drive.info.update(state=CLOSED, interrupted=True)
-                recover(drive)
-                names.append(drive.id)
+                yield drive
+
+
+def close_interrupted(root: Path) -> list[str]:
+    """Recover the drives whose writer died, and return their names. A live drive is marked closed."""
+    names = []
+    for drive in interrupted_drives(root):
+        if drive.info["state"] == OPEN and "fingerprint" not in drive.info:
+            drive.info.update(state=CLOSED, interrupted=True)
+        with suppress(DepthrigError):
+            recover(drive)
+            names.append(drive.id)
     return names
 
 

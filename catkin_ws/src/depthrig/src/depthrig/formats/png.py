@@ -17,6 +17,7 @@ IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 _COLOUR_TYPES = {1: 0, 3: 2, 4: 6}
 _NO_FILTER, _UP_FILTER, _AVERAGE_FILTER = 0, 2, 3
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
+HEADER_BYTES = 26
 _PIXELS_START, _PIXELS_END = 41, -16  # of the one IDAT chunk's body, in a file of ours
 # The bit depths and colour types that are read directly, and the flags under which OpenCV gives the same.
 _DIRECT = {
@@ -67,11 +68,18 @@ def _assemble(width: int, height: int, bits: int, colour_type: int, deflated: by
     return b"".join(parts)
 
 
+def png_header(data: bytes | memoryview) -> tuple[int, ...] | None:
+    """Width, height, bit depth and colour type, from a file's first `HEADER_BYTES`; None if it is no PNG."""
+    if len(data) < HEADER_BYTES or data[:8] != _SIGNATURE or data[12:16] != b"IHDR":
+        return None
+    return struct.unpack_from(">IIBB", data, 16)
+
+
 def _decode_own(data: bytes | memoryview, flags: int) -> np.ndarray | None:
     """The pixels of a sound file laid out exactly as `encode_png` does it; None for any other."""
-    if len(data) <= _PIXELS_START - _PIXELS_END or bytes(data[37:41]) != b"IDAT":
+    if not (header := png_header(data)) or len(data) <= _PIXELS_START - _PIXELS_END or data[37:41] != b"IDAT":
         return None
-    width, height, bits, colour_type = struct.unpack_from(">IIBB", data, 16)
+    width, height, bits, colour_type = header
     row_bytes = width * bits // 8 * (3 if colour_type else 1)
     size = height * (1 + row_bytes)
     if flags not in _DIRECT.get((bits, colour_type), ()) or not height < size <= IMAGE_LIMIT_BYTES:

@@ -1,7 +1,6 @@
 """The frames that split lists name, in a dataset, in KITTI's layout or in any folder."""
 
 import logging
-import struct
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from depthrig.core.errors import DepthrigError
 from depthrig.dataset.export.kitti import is_simulated
 from depthrig.formats.kitti import load_kitti_camera
 from depthrig.formats.layout import drive_folders
+from depthrig.formats.png import HEADER_BYTES, png_header
 from depthrig.formats.split_list import Line, read_split_list
 from depthrig.learn.frames import (
     Frame,
@@ -101,10 +101,10 @@ class Lists:
         if line.focal_px is None:
             raise DepthrigError(f"{line.where}: metres depend on the focal length; add it, in pixels")
         with depth.open("rb") as file:
-            header = file.read(24)
-        if len(header) < 24 or header[12:16] != b"IHDR":
+            header = png_header(file.read(HEADER_BYTES))
+        if header is None:
             raise DepthrigError(f"{line.where}: {depth} is not a PNG")
-        return self._pinhole(*struct.unpack(">II", header[16:]), line.focal_px)
+        return self._pinhole(header[0], header[1], line.focal_px)
 
 
 def _locate(path: Path, folders: list[Path], where: str) -> Path:

@@ -203,23 +203,18 @@ class OneClock:
         return [seen for seen in held if seen and seen.fit is fit]
 
     def _timed_frame(self, frame: Frame, seen: Observation, fit: ClockFit) -> Frame | Unpaired:
-        later, shared = self._later(fit), fit in self._shared
-        overtaken = self._camera_clock.overtaken(seen, later)
-        plausible = shared or -JUMP_NS < fit.offset_ns(seen.sensor_ns) < SECOND_NS
-        offset_ns = 0
-        if not overtaken and not (shared and self._replayed(seen)):
-            offset_ns = self._camera_clock.offset_ns(seen, fit, later, plausible=plausible)
-        # With a time reference, a lag is only lateness, unless the LiDAR's lag changed with it.
-        if shared and (self._replayed(seen) or (self._reference and not self._camera_clock.parted)):
-            self.state["camera"] = "as stamped"
-            if self._reference and seen.lag_ns < -JUMP_NS:
-                return Unpaired(frame, "clock_jump")
-            return replace(frame, time_ns=frame.time_ns - self._camera_offset_ns)
-        if overtaken:
+        offset_ns: int | None = 0
+        jump_ns, shared = 0, fit in self._shared
+        if not (shared and self._replayed(seen)):
+            plausible = shared or -JUMP_NS < fit.offset_ns(seen.sensor_ns) < SECOND_NS
+            offset_ns = self._camera_clock.exposure_offset_ns(
+                seen, fit, self._later(fit), plausible=plausible, vouched=shared and bool(self._reference)
+            )
+            jump_ns = self._camera_clock.jump_ns
+        if offset_ns is None:
             return Unpaired(frame, "clock_jump")
         self.state["camera"] = "fitted" if offset_ns else "as stamped"
-        time_ns = frame.time_ns + offset_ns - self._camera_offset_ns
-        return replace(frame, time_ns=time_ns, jump_ns=self._camera_clock.jump_ns)
+        return replace(frame, time_ns=frame.time_ns + offset_ns - self._camera_offset_ns, jump_ns=jump_ns)
 
     def _timed_scan(self, cloud: _Cloud, seen: Observation, fit: ClockFit) -> Iterator[Timed]:
         offset_ns, shared = fit.offset_ns(seen.sensor_ns), fit in self._shared

@@ -30,6 +30,13 @@ class Pairer:
         yield from self._window(self.clock.flush())
         yield from self._windower.flush()
 
+    def pair_all(self, messages: Iterable[Message]) -> Iterator[Event]:
+        """Run a whole log through, passing over messages that cannot be read."""
+        for message in messages:
+            with suppress(MessageError):
+                yield from self.add(message)
+        yield from self.flush()
+
     def _window(self, events: Iterable[Timed]) -> Iterator[Event]:
         for event in events:
             if isinstance(event, Frame):
@@ -42,12 +49,3 @@ class Pairer:
                 if isinstance(event, Break):
                     yield from self._windower.add_break(event)
                 yield event
-
-
-def pair_messages(messages: Iterable[Message], camera_offset_ns: int = 0) -> Iterator[Event]:
-    """Run a whole log through a pairer, passing over messages that cannot be read."""
-    pairer = Pairer(camera_offset_ns)
-    for message in messages:
-        with suppress(MessageError):
-            yield from pairer.add(message)
-    yield from pairer.flush()

@@ -34,10 +34,10 @@ from depthrig.pipeline.labeller import Labeller, Pair
 from depthrig.pipeline.mailbox import Mailbox
 from depthrig.pipeline.pairer import Event, Pairer
 from depthrig.pipeline.pairs import frame_row
-from depthrig.pipeline.process import tuned_for_frames
+from depthrig.pipeline.process import release_spare_memory, tuned_for_frames
 
 QUEUE_BYTES = 48 << 20
-FLUSH_S, SYNC_S = 0.25, 0.5
+FLUSH_S, SYNC_S, RELEASE_S = 0.25, 0.5, 20
 RESERVE_BYTES, RESERVE_SHARE = 512 << 20, 0.05
 _SENSORS = dict.fromkeys(messages.IMAGE_TYPES, "camera") | dict.fromkeys(messages.CLOUD_TYPES, "lidar")
 _SENSORS |= {messages.IMU: "imu"}
@@ -309,8 +309,12 @@ class Recorder:
     # The disk's thread.
 
     def _sync_all(self) -> None:
+        released = time.monotonic()
         while not self._labelled.wait(SYNC_S):
             self._health.tick()
+            if time.monotonic() - released > RELEASE_S:
+                released = time.monotonic()
+                release_spare_memory()
             try:
                 self._sync()
                 self._check_disk()
@@ -351,6 +355,8 @@ class Recorder:
             }
             info["messages_lost"] = dict(self._lost)
         info["gaps"], info["clock"] = self._gaps.noted.copy(), self._pairer.clock.state.copy()
+        if len(self._cities) > 1 and not self.options.locate:
+            info["city_changes"] = self._cities[1:]
         self.drive.recount(self._writer.statuses)
         self.drive.save()
 

@@ -4,6 +4,7 @@ The log is read twice, in order, and only this process touches the dataset. Each
 not at all, so the work can be stopped at any moment and run again.
 """
 
+from bisect import bisect
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -24,7 +25,7 @@ from depthrig.formats.rawlog import DamagedLogError, log_files, read_log
 from depthrig.formats.rig import fit_rig, rig_to_dict
 from depthrig.labels.alignment import conclude, doubt
 from depthrig.pipeline.events import Frame, Unpaired
-from depthrig.pipeline.pairer import pair_messages
+from depthrig.pipeline.pairer import Pairer
 from depthrig.pipeline.pairs import frame_row
 from depthrig.pipeline.second_pass import Recipe, label_stretch, survey_stretch
 from depthrig.pipeline.stretches import Stretch, cut_stretches
@@ -55,6 +56,7 @@ class _Log:
     def __init__(self, drive: Drive) -> None:
         self._files = log_files(drive.log_folder)
         self.damage: set[str] = set()
+        self.clock_state: dict[str, Any] = {}  # as the last reading left it
 
     def __iter__(self) -> Iterator[messages.Message]:
         for path in self._files:
@@ -64,7 +66,9 @@ class _Log:
                 self.damage.add(str(error))
 
     def stretches(self, length_s: float, offset_ms: float) -> Iterator[Stretch | Unpaired]:
-        return cut_stretches(pair_messages(self, round(offset_ms * MILLISECOND_NS)), length_s)
+        pairer = Pairer(round(offset_ms * MILLISECOND_NS))
+        self.clock_state = pairer.clock.state
+        return cut_stretches(pairer.pair_all(self), length_s)
 
 
 def relabel(
@@ -96,6 +100,7 @@ def relabel(
         rebuild = _Rebuild(writer, old, changed=changed, progress=progress)
         rebuild.run(recipe, log.stretches(_LABEL_S, findings["applied_offset_ms"]), workers)
         findings["doubts"] += _left_behind(missing, info.get("labels") or {}, findings["applied_offset_ms"])
+        info["clock"] = info.get("clock", {}) | log.clock_state
         info.update(labels=findings, state=OPEN if unfinished_ingest else CLOSED)
     return Outcome(drive.rows(), findings, len(missing) + rebuild.kept, sorted(log.damage))
 
@@ -163,7 +168,10 @@ class _Rebuild:
     ) -> None:
         self._writer, self._old, self._changed, self._progress = writer, old, changed, progress
         self._drive = writer.drive
-        self._city = self._drive.info["city"]
+        info = self._drive.info
+        known = {0: info["city"], **dict(info.get("city_changes", ()))}
+        self._cities = known | {frame: row.city for frame, row in old.items()}
+        self._placed = sorted(self._cities)
         self.kept = 0
 
     def run(self, recipe: Recipe, items: Iterator[Stretch | Unpaired], workers: Workers) -> None:
@@ -187,8 +195,8 @@ class _Rebuild:
     def _row(self, frame: Frame) -> Row:
         """A frame keeps its city, name and marks, and its image if that is still right and whole."""
         if (old := self._old.get(frame.number)) is None:
-            return frame_row(frame, self._city)
-        self._city, row = old.city, frame_row(frame, old.city)
+            return frame_row(frame, self._cities[self._placed[bisect(self._placed, frame.number) - 1]])
+        row = frame_row(frame, old.city)
         row.withdrawn, row.name = old.withdrawn, old.name if old.status == PAIR else None
         if not self._changed and old.status == PAIR:
             path = self._drive.path(old)
@@ -209,5 +217,5 @@ class _Rebuild:
             ):
                 self.kept += 1
                 return
-            row.labels = row.image_crc32 = row.depth_crc32 = row.normal_crc32 = row.boundary_crc32 = None
+            row.drop_files()
         self._writer.add(row, files)

@@ -15,14 +15,31 @@ from depthrig.core.scan import SECOND_NS
 class SensorClock:
     def __init__(self, other: ClockTracker) -> None:
         self.jump_ns = 0  # by how much the last observation's lag jumped, if a clock was the cause
-        self.parted = False  # the other sensor, too, showed the host's clock stepping away from this one
+        self._parted = False  # the other sensor, too, showed the host's clock stepping away from this one
         self._other = other
         self._fit: ClockFit | None = None
         self._fitted = True
         self._latency_ns: int | None = None  # unknown until its stamps have been believed
         self._lags: deque[int] = deque(maxlen=20)
 
-    def overtaken(self, seen: Observation, later: Sequence[Observation]) -> bool:
+    def exposure_offset_ns(
+        self,
+        seen: Observation,
+        fit: ClockFit,
+        later: Sequence[Observation],
+        *,
+        plausible: bool,
+        vouched: bool,
+    ) -> int | None:
+        """As `offset_ns`, but None if the time cannot be known. `vouched`: a time reference has its date."""
+        overtaken = self._overtaken(seen, later)
+        offset_ns = None if overtaken else self.offset_ns(seen, fit, later, plausible=plausible)
+        if vouched and not self._parted:  # a lag is then only lateness
+            self.jump_ns = 0
+            return None if seen.lag_ns < -JUMP_NS else 0
+        return offset_ns
+
+    def _overtaken(self, seen: Observation, later: Sequence[Observation]) -> bool:
         """Whether a message was stamped before the host's clock stepped back, and arrived after."""
         lasting = later if len(later) >= WARM_UP - 1 else ()  # a few more like it may have been held up too
         others = [min(self._lags, default=seen.lag_ns), *(other.lag_ns for other in lasting)]
@@ -69,6 +86,6 @@ class SensorClock:
             return
         if self.jump_ns:
             self._fitted = abs(level_ns - self._latency_ns) > chance_ns
-            self.parted = self._fitted and (together or early or self.parted)
+            self._parted = self._fitted and (together or early or self._parted)
         else:
             self._latency_ns += step_ns

@@ -1,5 +1,6 @@
 """The collector: sensor topics in; a raw log, pairs and diagnostics out."""
 
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -18,7 +19,8 @@ from depthrig.core.errors import DepthrigError
 from depthrig.core.view import GEOMETRIES
 from depthrig.dataset.cities import CitySorter, load_limits
 from depthrig.dataset.drive import Drive, drive_name
-from depthrig.dataset.writer import close_interrupted
+from depthrig.dataset.frames import settle
+from depthrig.dataset.writer import interrupted_drives
 from depthrig.formats import messages
 from depthrig.formats.layout import NOT_MOUNTED, UNSORTED, city_slug
 from depthrig.formats.messages import TOPICS, Message
@@ -53,7 +55,7 @@ class Collector:
     ) -> None:
         if (out / NOT_MOUNTED).exists():
             raise OSError(f"the data disk is not mounted at {out}")
-        interrupted = close_interrupted(out)
+        interrupted = [drive.id for drive in interrupted_drives(out)]
         now_ns = time.time_ns()
         drive = Drive.create(
             out, drive_name(now_ns), city=city, geometry=options.geometry, simulated=simulated, source=source,
@@ -61,6 +63,8 @@ class Collector:
         )  # fmt: skip
         self.recorder = Recorder(drive, rig, replace(options, join=Synchroniser()))
         self.recorder.start()
+        # Closing a long drive takes seconds, which the new one's frames must not wait for.
+        threading.Thread(target=settle, args=(out,)).start()
         rospy.loginfo(f"collecting into {out / city} as drive {drive.id}")
 
     def subscribe(self, topic: str, arrival_ns: Callable[[], int | None]) -> rospy.Subscriber:
