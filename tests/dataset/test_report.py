@@ -1,5 +1,6 @@
 """The written pages, in a real browser."""
 
+import re
 import shlex
 
 from playwright.sync_api import expect
@@ -9,6 +10,7 @@ from depthrig.dataset.contribution import review
 from depthrig.dataset.drive import Drive
 from depthrig.dataset.marks import mark_hard
 from depthrig.dataset.reader import Dataset
+from depthrig.formats.html import tag
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -46,6 +48,15 @@ def test_a_dataset_with_no_pairs_yet(run, tmp_path):
     assert len(Dataset(tmp_path)) == 0
     assert "no pair to pack" in run("pack", tmp_path, "--out", tmp_path / "c.tar", status=1)
     assert "no pair to export" in run("export", tmp_path, "--out", tmp_path / "d.bag", status=1)
+
+
+def test_a_long_review_sheet_links_to_its_neighbours_but_not_to_every_page(tmp_path, monkeypatch):
+    monkeypatch.setattr(review, "PAGE_FRAMES", 1)
+    sheet = review.ReviewSheet(tmp_path / "a.tar", tmp_path, 200)
+    for _ in range(200):
+        sheet.add(tag("p"))
+    linked = re.findall(r'href="a.review-?(\d*).html"', (tmp_path / "a.review-77.html").read_text())
+    assert {"", "76", "78", "200"} <= set(linked) and len(linked) < 20
 
 
 def test_the_review_sheet_shows_every_frame_and_writes_the_withdrawal(data, run, tmp_path, monkeypatch):

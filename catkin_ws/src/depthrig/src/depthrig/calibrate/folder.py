@@ -1,10 +1,8 @@
 """Folders of captures. ACSC's layout is images/NAME.png with pcds/NAME.npy; one flat folder works too."""
 
 import io
-import os
 import re
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +16,7 @@ from depthrig.calibrate.results import LENS_NAME, save_result
 from depthrig.calibrate.views import View, add_cloud, check_other_sizes, view_image
 from depthrig.core.camera import Camera, Rig
 from depthrig.core.errors import DepthrigError
+from depthrig.core.parallel import in_parallel
 from depthrig.formats.files import list_files, read_bytes, write_atomic
 from depthrig.formats.pcd import CLOUD_SUFFIXES, read_cloud
 from depthrig.formats.png import IMAGE_LIMIT_BYTES, IMAGE_SUFFIXES, decode_image, encode_png
@@ -25,7 +24,6 @@ from depthrig.formats.rig import fit_rig
 from depthrig.formats.rig_exchange import save_acsc_camera
 
 MAX_FILES = 2000
-_THREADS = min(os.cpu_count() or 1, 8)
 
 
 @dataclass(frozen=True)
@@ -121,8 +119,8 @@ def read_views(captures: list[Capture], camera: Camera, board: Board) -> tuple[l
 
 def _read_all(captures: list[Capture], board: Board, camera: Camera | None) -> list[View]:
     """A view to a thread. BLAS's own threads would only spin against them."""
-    with threadpool_limits(1), ThreadPoolExecutor(_THREADS) as pool:
-        return list(pool.map(lambda capture: _read_view(capture, board, camera), captures))
+    with threadpool_limits(1):
+        return list(in_parallel(lambda capture: _read_view(capture, board, camera), captures))
 
 
 def _read_view(capture: Capture, board: Board, camera: Camera | None) -> View:

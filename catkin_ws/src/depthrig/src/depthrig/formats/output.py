@@ -27,3 +27,9 @@ def add_member(tar: tarfile.TarFile, name: str, content: bytes) -> None:
     member = tarfile.TarInfo(name)
     member.size = len(content)
     tar.addfile(member, io.BytesIO(content))
+    forget_members(tar)
+
+
+def forget_members(tar: tarfile.TarFile) -> None:
+    """tarfile keeps every header that it reads or writes, which one pass through a tar does not need."""
+    tar.members.clear()  # type: ignore[attr-defined]

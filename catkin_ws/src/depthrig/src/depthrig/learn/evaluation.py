@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from depthrig.core.colour import colourise, overlay
 from depthrig.core.errors import DepthrigError
+from depthrig.core.parallel import in_parallel
 from depthrig.core.projection import DEPTH_UNITS_PER_M
 from depthrig.formats.files import list_files
 from depthrig.formats.layout import drive_folders
@@ -23,7 +24,6 @@ from depthrig.formats.surfaces import Boundaries, read_boundaries, read_normals
 from depthrig.learn import surface_metrics
 from depthrig.learn.frames import Frame, find_frames
 from depthrig.learn.lists import Lists
-from depthrig.learn.loader import in_parallel
 from depthrig.learn.metrics import METRICS, RANGES, Protocol, average, depth_scores
 from depthrig.learn.outputs import NOT_IMAGES, read_maps
 from depthrig.learn.runtime import Maps, Predictor

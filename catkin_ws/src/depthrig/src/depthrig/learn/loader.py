@@ -1,19 +1,16 @@
 """Batches for training. A step's batch depends only on the seed and the step, so resuming is exact."""
 
 import logging
-import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import TypeVar
 
 import cv2
 import numpy as np
 
 from depthrig.core.camera import Camera
 from depthrig.core.errors import DepthrigError
+from depthrig.core.parallel import in_parallel
 from depthrig.formats import surfaces
 from depthrig.formats.files import read_bytes
 from depthrig.formats.png import IMAGE_LIMIT_BYTES, decode_image, read_depth, read_image
@@ -22,8 +19,6 @@ from depthrig.learn.frames import Frame, by_rig
 from depthrig.learn.runtime import rescale
 from depthrig.learn.spec import Geometry
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Batch = dict[str, np.ndarray]
 _LAYOUTS = {
     "image": ((3,), np.uint8),
@@ -36,23 +31,6 @@ _FIELD_FRAMES, _BANDS = 100, 32
 _CODES = np.arange(256, dtype=np.uint8)[None]
 _UNFLIPPED = surfaces.decode_boundaries(_CODES)
 _MIRRORED_BOUNDARY = surfaces.encode_boundaries(_UNFLIPPED._replace(angle=np.pi - _UNFLIPPED.angle))
-
-
-def default_workers() -> int:
-    return min(8, len(os.sched_getaffinity(0)))
-
-
-def in_parallel(job: Callable[[Item], Result], items: Iterable[Item], workers: int = 0) -> Iterator[Result]:
-    """`map` on threads, in order, never more than a few results ahead of its reader."""
-    workers = workers or default_workers()
-    pending: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
-        for item in items:
-            pending.append(pool.submit(job, item))
-            if len(pending) > workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
 
 
 class Loader:

@@ -10,13 +10,13 @@ from tqdm import tqdm
 
 from depthrig.core.camera import Camera, pinhole
 from depthrig.core.errors import DepthrigError
+from depthrig.core.parallel import in_parallel
 from depthrig.core.view import Rectifier
 from depthrig.dataset.frames import Frames, pair_view
 from depthrig.formats.files import list_files, read_bytes
 from depthrig.formats.layout import drive_folders, pair_path
 from depthrig.formats.png import IMAGE_LIMIT_BYTES, IMAGE_SUFFIXES, decode_image
 from depthrig.learn.frames import centred_pinhole
-from depthrig.learn.loader import in_parallel
 from depthrig.learn.outputs import NOT_IMAGES, encode_maps
 from depthrig.learn.runtime import Predictor, fit_lens
 

@@ -1,19 +1,17 @@
 """Where stretches are worked on: this machine's cores, or a Dask cluster."""
 
-import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from depthrig.core.errors import DepthrigError
+from depthrig.core.parallel import Result, in_order, usable_cores
 
 CONNECT_S = 10
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -23,20 +21,13 @@ class Workers:
 
     def map(self, work: Callable[..., Result], tasks: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
         """`work(*task)` for each task, in order. Tasks are drawn only as workers come free."""
-        running: deque[Future[Result]] = deque()
-        for task in tasks:
-            running.append(self.executor.submit(work, *task))
-            while running and (len(running) > self.count or running[0].done()):
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        return in_order(self.executor, work, tasks, self.count)
 
 
 @contextmanager
 def local_workers(count: int | None = None) -> Iterator[Workers]:
     """Threads, since the kernels release the interpreter's lock; by default one for each core."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    count = count or usable or 1
+    count = count or usable_cores()
     executor = ThreadPoolExecutor(count)
     try:
         with threadpool_limits(1):  # BLAS's own threads would only spin against these

@@ -22,6 +22,7 @@ from std_msgs.msg import Float32
 from depthrig.core.camera import Camera, Rig
 from depthrig.core.colour import colourise
 from depthrig.core.errors import DepthrigError
+from depthrig.core.parallel import usable_cores
 from depthrig.dataset.drive import Drive
 from depthrig.dataset.marks import mark_hard
 from depthrig.formats import messages
@@ -229,7 +230,7 @@ def _infer() -> None:
         raise DepthrigError(f"there is no calibration at {path}")
     rig = load_rig(path) if path and path.exists() else None
     cv2.setNumThreads(1)
-    cores_to_spare = max(1, len(os.sched_getaffinity(0)) - 1)
+    cores_to_spare = max(1, usable_cores() - 1)
     predictor = open_model(model, text_param("device") or "cpu", int(threads) or cores_to_spare)
     Inference(predictor, rig, path_param("data"), extrapolate=rospy.get_param("~extrapolate", False)).spin()
 

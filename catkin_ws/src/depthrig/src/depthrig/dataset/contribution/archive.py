@@ -14,7 +14,7 @@ from depthrig.dataset.drive import INFO_LIMIT_BYTES
 from depthrig.dataset.index import INDEX_LIMIT_BYTES
 from depthrig.formats.files import TEXT_LIMIT_BYTES, BoundedReader, check_size
 from depthrig.formats.layout import DRIVES, SUFFIXES, city_slug
-from depthrig.formats.output import add_member
+from depthrig.formats.output import add_member, forget_members
 
 SUMS, LICENCE, DATASHEET = "SHA256SUMS", "LICENSE", "DATASHEET.md"
 PICTURE_LIMIT_BYTES = 64 << 20
@@ -60,7 +60,8 @@ def unpack(path: Path, folder: Path) -> None:
             tarfile.open(fileobj=file, mode="r:") as tar,
             tqdm(total=size, unit="B", unit_scale=True, disable=None, leave=False) as bar,
         ):
-            for count, member in enumerate(tar):
+            for count, member in enumerate(iter(tar.next, None)):
+                forget_members(tar)
                 if count == MEMBER_LIMIT:
                     raise DepthrigError(f"{path} has over {MEMBER_LIMIT:,} members")
                 if member.isdir():

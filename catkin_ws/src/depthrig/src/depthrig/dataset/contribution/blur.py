@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from depthrig.core.errors import DepthrigError
+from depthrig.core.parallel import usable_cores
 from depthrig.dataset import detectors
 from depthrig.formats.openvino import import_openvino
 
@@ -80,7 +81,7 @@ class Finder:
         # OpenVINO's bindings deadlock if two threads first use them at once, so only the waiting is shared.
         with self._calling:
             if key not in self._compiled:
-                cores = cv2.getNumberOfCPUs()
+                cores = usable_cores()
                 settings = {"NUM_STREAMS": cores, "INFERENCE_NUM_THREADS": cores, "ENABLE_CPU_PINNING": False}
                 self._compiled[key] = self._core.compile_model(build(*image.shape[:2]), "CPU", settings)
             if key not in requests:

@@ -54,7 +54,9 @@ class ReviewSheet:
         return page_path(tar, 1) if self._pages else None
 
     def _write(self, number: int) -> None:
-        links = (tag("a", other, href=quote(page_path(self._tar, other).name)) for other in self._pages)
+        pages = self._pages
+        linked = {*pages[max(number - 4, 0) : number + 3], *pages[:: len(pages) // 10 + 1], pages[-1]}
+        links = (tag("a", other, href=quote(page_path(self._tar, other).name)) for other in sorted(linked))
         start = f"depthrig withdraw {shlex.quote(str(self._root.absolute()))}"
         document = html.page(
             f"Review of {self._tar.name}",
