@@ -1,6 +1,7 @@
 """Each export is read back by another project's reader: pykitti, Pillow, webdataset, rosbag, mcap, genpy."""
 
 import io
+import itertools
 import json
 
 import numpy as np
@@ -22,6 +23,10 @@ def test_kitti_layout(originals, run, tmp_path):
         run("pack", root, "--out", tmp_path / "c.tar", "--simulated", "--no-blur", "--force")
         run("merge", tmp_path / "c.tar", both)
     run("export", both, "--format", "kitti", "--out", out)
+    run("export", both, "--format", "webdataset", "--out", tmp_path / "shards")
+    for drive, folder in itertools.product(open_drives(both), (out, tmp_path / "shards")):
+        assert "CC-BY-4.0" in (folder / f"LICENSE-{drive.id}").read_text()
+    assert "LICENSE" in run("export", both, "--drive", drive.id, "--out", tmp_path / "one.bag")
     for part in "train", "val", "test":
         lines = (out / f"{part}_files_with_gt.txt").read_text().splitlines()
         assert lines

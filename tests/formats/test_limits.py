@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 from depthrig.core.camera import pinhole
+from depthrig.dataset.contribution.pack import PackConfig, pack
 from depthrig.formats.png import encode_png
 from depthrig.formats.rig import save_camera
 
@@ -74,6 +75,7 @@ ALIASES = "a0: &a0 {k: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}
 PCD = b"FIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nPOINTS 300000000\nDATA binary_compressed\n"
 IMPORT, INGEST = "calibrate import {} --out new.yaml", "ingest {} --rig rig.yaml --out new"
 SCORE = "evaluate --truth data --predictions data/berkeley --keep-poor"
+PACK = "pack data --simulated --keep-poor --no-blur --out city.tar"
 SOLVE = "calibrate extrinsics . --board 7x5 --square 0.08 --camera lens.yaml --out new.yaml"
 # The file, its content (None for HUGE zeros), the command, and its message if not "over the limit".
 CASES = {
@@ -99,6 +101,8 @@ CASES = {
     "lvx": ("a.lvx", None, INGEST, "not an LVX file"),
     "pcap": ("a.pcap", b"\xd4\xc3\xb2\xa1" + b"\xff" * 60, INGEST, "holds no Livox points"),
     "tar": ("city.tar", vast_tar(), "merge {} new"),
+    "withdrawn.json": ("data/drives/withdrawn.json", None, "merge city.tar data"),
+    "hard.csv": ("data/drives/hard.csv", None, PACK),
     "onnx": ("model.onnx", None, "evaluate --truth data --keep-poor --model {}"),
     "safetensors": ("model.safetensors", None, "convert {} --out new"),
     "state dict": ("model.pt", None, "convert {} --out new"),
@@ -116,6 +120,8 @@ def refusals(tmp_path_factory):
         if command == SOLVE:
             (folder / "pose.png").write_bytes(encode_png(board_image()))
             save_camera(folder / "lens.yaml", pinhole(320, 240, 300, 300, 160, 120))
+        if case == "withdrawn.json":
+            pack(folder / "data", folder / "city.tar", PackConfig(keep_poor=True, simulated=True, blur=False))
         if callable(content):
             content(folder / name)
         else:

@@ -1,6 +1,7 @@
 """`docker compose up` under a real engine, with the car's own services."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -35,3 +36,20 @@ def test_a_drive_that_starts_by_itself_is_unsorted_until_a_city_is_typed(tmp_pat
         before = len(pairs_in("los-gatos"))
         compose("up", "--detach", CITY="Los Gatos")
         pairs_in("los-gatos", more_than=before)
+
+
+def test_a_vendor_workspace_that_only_links_to_its_package_gives_way_to_the_built_in_driver(tmp_path):
+    require_docker()
+    with Compose(tmp_path, "depthrig-car", LIVOX_WS=(workspace := tmp_path / "ws")) as compose:
+        package, programs = workspace / "src/livox_ros_driver", workspace / "devel/lib/livox_ros_driver"
+        for folder in package.parent, programs:
+            folder.mkdir(parents=True)
+        (workspace / "devel/.catkin").write_text("/elsewhere/src")
+        shutil.copy("/bin/true", programs / "livox_ros_driver_node")
+        package.symlink_to("/elsewhere/livox_ros_driver")
+        words = "run", "--rm", "--build", "--no-deps", "collect", "docker/collect", "lidar:=vendor", "--nodes"
+        assert "/lidar" in compose(*words).split()
+        package.unlink()
+        package.mkdir()
+        (package / "package.xml").write_text("<package><name>livox_ros_driver</name></package>")
+        assert "/livox_lidar_publisher" in compose(*words).split()

@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from depthrig.dataset import quality
     from depthrig.dataset.export.kitti import export_kitti
+    from depthrig.dataset.export.licences import licences
     from depthrig.dataset.export.playback import playback
     from depthrig.dataset.export.shards import export_shards
     from depthrig.dataset.frames import Frames
@@ -44,6 +45,8 @@ def run(args: argparse.Namespace) -> None:
                 f"a recording holds one drive; choose with --drive: {', '.join(drives[-20:])}"
             )
         (write_bag if kind == "bag" else write_mcap)(args.out, playback(frames))
+        for path in licences(frames):
+            print(f"This drive was contributed. If you pass the recording on, include {path}")
     else:
         parts = split_pairs(everything, frames)
         written = sum(map(len, parts.values()))

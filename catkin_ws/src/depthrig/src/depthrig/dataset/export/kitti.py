@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from depthrig.core.camera import Camera
 from depthrig.dataset.each import each_pair
+from depthrig.dataset.export.licences import copy_licences
 from depthrig.dataset.frames import Frames, pair_view, read_files
 from depthrig.formats.output import new_output
 
@@ -20,6 +21,7 @@ def export_kitti(frames: Frames, parts: dict[str, np.ndarray], out: Path) -> Non
     """`raw/` holds the images and calibrations, `data_depth_annotated/` the labels."""
     with new_output(out) as root:
         folders = _drive_folders(frames, root / "raw")
+        copy_licences(frames, root)
         if any(drive.simulated for drive in frames.drives if drive.id in folders):
             (root / SIMULATED).write_text(
                 "These pairs come from depthrig's simulator, not from real roads.\n"

@@ -8,6 +8,7 @@ import numpy as np
 
 from depthrig.core.projection import DEPTH_UNITS_PER_M
 from depthrig.dataset.each import each_pair
+from depthrig.dataset.export.licences import copy_licences
 from depthrig.dataset.frames import Frames, pair_view, read_files
 from depthrig.formats.output import add_member, new_output
 
@@ -18,6 +19,7 @@ def export_shards(frames: Frames, parts: dict[str, np.ndarray], out: Path) -> No
     """Training pairs are shuffled across shards, since a streaming reader can shuffle only locally."""
     with new_output(out) as root:
         root.mkdir()
+        copy_licences(frames, root)
         for part, positions in parts.items():
             if part == "train":
                 positions = np.random.default_rng(0).permutation(positions)
