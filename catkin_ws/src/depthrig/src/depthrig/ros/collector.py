@@ -27,6 +27,7 @@ from depthrig.formats.messages import TOPICS, Message
 from depthrig.formats.rig import load_rig
 from depthrig.pipeline.health import Status, summary
 from depthrig.pipeline.labeller import Pair
+from depthrig.pipeline.process import share_one_heap
 from depthrig.pipeline.recorder import Options, Recorder
 from depthrig.ros import streams
 from depthrig.ros.health import COLLECTOR
@@ -197,4 +198,5 @@ def _collect() -> None:
 
 
 def main() -> None:
+    share_one_heap()
     run_node("collector", _collect)

@@ -13,6 +13,7 @@ from depthrig.core.errors import DepthrigError
 from depthrig.formats.layout import city_slug
 from depthrig.formats.messages import SIMULATED_TOPIC
 from depthrig.formats.rig import load_rig
+from depthrig.pipeline.process import share_one_heap
 from depthrig.pipeline.recorder import Options, Recorder
 from depthrig.pipeline.sources.bags import ROLES, Bag
 from depthrig.ros.collector import Collector, geometry_param
@@ -73,4 +74,5 @@ def _hopeless(recorder: Recorder) -> bool:
 
 
 def main() -> None:
+    share_one_heap()
     run_node("replay", _replay)
