@@ -97,7 +97,7 @@ services:
       ROS_MASTER_URI: http://127.0.0.1:${ROS_PORT:-11311}
     volumes: [*dev, *calibration, *data, *city, *vendor]
     healthcheck:
-      test: [CMD, catkin_ws/devel/env.sh, catkin_ws/devel/lib/depthrig/health]
+      test: [CMD, docker/entrypoint, catkin_ws/devel/lib/depthrig/health]
       interval: 30s
       timeout: 15s
       start_period: 30s

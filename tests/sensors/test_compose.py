@@ -24,7 +24,9 @@ def test_a_drive_that_starts_by_itself_is_unsorted_until_a_city_is_typed(tmp_pat
         compose("up", "--detach", "--build", CITY="Los Gatos")
         assert pairs_in("los-gatos")[0].stat().st_uid == OWNER
         container = compose("ps", "--quiet", "collect").strip()
-        settings = json.loads(subprocess.check_output(["docker", "inspect", container]))[0]["HostConfig"]
+        inspected = json.loads(subprocess.check_output(["docker", "inspect", container]))[0]
+        health, settings = inspected["Config"]["Healthcheck"]["Test"][1:], inspected["HostConfig"]
+        assert compose("exec", "-T", "collect", *health).strip() == "collecting"
         assert (settings["Privileged"], settings["DeviceCgroupRules"]) == (False, ["c 81:* rw", "c 189:* rw"])
         # The network is the host's, but ss names only the container's own processes.
         sockets = compose("exec", "-T", "collect", "docker/entrypoint", "ss", "-Hltnp").splitlines()
