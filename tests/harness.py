@@ -1,5 +1,6 @@
 """Running the product's real processes, from tests and benchmarks."""
 
+import json
 import os
 import shutil
 import signal
@@ -7,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+import urllib.request
 import xmlrpc.client
 from contextlib import suppress
 from functools import cache
@@ -120,3 +122,10 @@ class Ros:
     def _answers(self):
         with suppress(OSError):
             return self.master.getPid("/test")
+
+
+def change_city(url, name):
+    """As the page's Change button does."""
+    headers = {"Content-Type": "application/json", "Origin": url.rstrip("/")}
+    request = urllib.request.Request(url + "city", json.dumps({"name": name}).encode(), headers)
+    urllib.request.urlopen(request, timeout=30).close()

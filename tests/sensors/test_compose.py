@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from docker_harness import OWNER, Compose, require_docker
-from harness import free_port, wait_for
+from harness import change_city, free_port, wait_for
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(1500)]
 
@@ -20,7 +20,8 @@ def test_a_drive_that_starts_by_itself_is_unsorted_until_a_city_is_typed(tmp_pat
         wait_for(lambda: len([*data.glob(f"{city}/*_depth.png")]) > more_than, f"pairs in {city}", 120)
         return [*data.glob(f"{city}/*_depth.png")]
 
-    with Compose(tmp_path, "depthrig-car", COMPOSE_FILE=files, ROS_PORT=free_port(), PAGE_PORT=0) as compose:
+    ports = {"ROS_PORT": free_port(), "PAGE_PORT": free_port()}
+    with Compose(tmp_path, "depthrig-car", COMPOSE_FILE=files, **ports) as compose:
         compose("up", "--detach", "--build", CITY="Los Gatos")
         assert pairs_in("los-gatos")[0].stat().st_uid == OWNER
         container = compose("ps", "--quiet", "collect").strip()
@@ -31,6 +32,10 @@ def test_a_drive_that_starts_by_itself_is_unsorted_until_a_city_is_typed(tmp_pat
         # The network is the host's, but ss names only the container's own processes.
         sockets = compose("exec", "-T", "collect", "docker/entrypoint", "ss", "-Hltnp").splitlines()
         assert {line.split()[3].rpartition(":")[0] for line in sockets if "users:" in line} == {"127.0.0.1"}
+
+        change_city(f"http://127.0.0.1:{ports['PAGE_PORT']}/", "Albany")
+        compose("restart", "--no-deps", "collect")
+        pairs_in("albany", more_than=len([*data.glob("albany/*_depth.png")]) + 10)
 
         # A reboot, as the service sees it: the city was noted under another boot's id.
         compose("exec", "-T", "collect", "sed", "-i", "s/^/earlier-/", "/run/depthrig/city")

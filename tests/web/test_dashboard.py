@@ -10,6 +10,7 @@ import threading
 import time
 import tty
 import urllib.request
+import xmlrpc.client
 from contextlib import suppress
 from functools import reduce
 from itertools import cycle, islice
@@ -23,7 +24,7 @@ from browser import PHONE, fits, open_page
 from depthrig.dataset.check import check
 from depthrig.dataset.drive import open_drives
 from depthrig.sensors.gpsd import watch
-from harness import free_port, unavailable, wait_for
+from harness import change_city, free_port, unavailable, wait_for
 
 pytestmark = pytest.mark.ros
 expect.set_options(timeout=90_000)
@@ -55,6 +56,15 @@ def start(ros, out, **arguments):
 
 def fault(ros, text):
     ros.start("rostopic", "pub", "--latch", "/depthrig/fault", "std_msgs/String", text)
+
+
+def test_a_change_of_city_outlasts_the_collector(ros, tmp_path):
+    _, url = start(ros, tmp_path / "data", city="Los Gatos")
+    wait_for(lambda: any(tmp_path.glob("data/los-gatos/*")), "pairs", 120)
+    change_city(url, "San José")
+    os.kill(xmlrpc.client.ServerProxy(ros.master.lookupNode("/test", "/collector")[2]).getPid("/test")[2], 9)
+    wait_for(lambda: len(open_drives(tmp_path / "data")) == 2, "the next drive")
+    assert open_drives(tmp_path / "data")[1].info["city"] == "san-jose"
 
 
 def test_the_driver_sees_hears_and_steers_the_drive(ros, tmp_path):

@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>depthrig</name>
-  <version>0.2.0</version>
+  <version>0.2.1</version>
   <description>Image and depth pairs from a low-cost camera and LiDAR rig</description>
   <maintainer email="maintainers@depthrig.invalid">depthrig contributors</maintainer>
   <license>MIT</license>

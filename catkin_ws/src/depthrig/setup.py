@@ -4,7 +4,7 @@ from setuptools import find_packages, setup
 
 setup(
     name="depthrig",
-    version="0.2.0",
+    version="0.2.1",
     package_dir={"": "src"},
     packages=find_packages("src"),
     package_data={"": ["py.typed", "*.html", "*.css", "*.js"]},

@@ -355,7 +355,7 @@ class Recorder:
             }
             info["messages_lost"] = dict(self._lost)
         info["gaps"], info["clock"] = self._gaps.noted.copy(), self._pairer.clock.state.copy()
-        if len(self._cities) > 1 and not self.options.locate:
+        if len(self._cities) > 1:
             info["city_changes"] = self._cities[1:]
         self.drive.recount(self._writer.statuses)
         self.drive.save()

@@ -1,5 +1,6 @@
 """The collector: sensor topics in; a raw log, pairs and diagnostics out."""
 
+import os
 import threading
 import time
 from collections import Counter
@@ -146,6 +147,13 @@ def _rig_param() -> Rig | None:
     return load_rig(path) if path else None
 
 
+def _remember_city(city: str) -> None:
+    """For the collector that follows this one, if the node or its container is restarted."""
+    if note := os.environ.get("DEPTHRIG_CHANGED_CITY"):
+        Path(note).write_text(city, encoding="utf-8")
+    rospy.set_param("~city", city)
+
+
 def _subscribe_to_sensors(collector: Collector) -> None:
     def enqueue(message: Message) -> None:
         collector.recorder.submit(message)
@@ -178,7 +186,7 @@ def _collect() -> None:
     )
     goal = setting(lambda: _pairs_param("goal"), 0, "using the default") or options.limit or GOAL
     out, simulated = path_param("out") or Path("data").resolve(), rospy.get_param("~simulated", False)
-    collector, dashboard = Collector(), Dashboard(goal, sorter)
+    collector, dashboard = Collector(), Dashboard(goal, sorter, _remember_city)
     with serve_page(dashboard, simulated=simulated):
         while True:
             try:

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +11,7 @@ from depthrig.core.colour import overlay
 from depthrig.core.errors import DepthrigError
 from depthrig.dataset.cities import CitySorter
 from depthrig.formats import html
-from depthrig.formats.layout import SUFFIXES
+from depthrig.formats.layout import SUFFIXES, city_slug
 from depthrig.pipeline.health import REASONS, Status
 from depthrig.pipeline.labeller import Pair
 from depthrig.pipeline.recorder import Recorder
@@ -27,11 +28,13 @@ RATE_NAMES = {"pairs": "Pairs", "camera": "Camera", "lidar": "LiDAR", "imu": "IM
 class Dashboard:
     """Until `recorder` is set, the page shows `waiting` as an alarm."""
 
-    def __init__(self, goal: int = GOAL, sorter: CitySorter | None = None) -> None:
+    def __init__(
+        self, goal: int = GOAL, sorter: CitySorter | None = None, remember_city: Callable[[str], object] = str
+    ) -> None:
         self.recorder: Recorder | None = None
         self.waiting = ""
         self.model_figures: dict[str, str] = {}  # the inference node's diagnostics
-        self._goal, self._sorter = goal, sorter
+        self._goal, self._sorter, self._remember_city = goal, sorter, remember_city
         self._reports: dict[str, tuple[float, bool, str]] = {}
         self._model = (-FRESH_S, b"")
         self._drawn_at = -FRESH_S
@@ -142,6 +145,7 @@ class Dashboard:
             raise DepthrigError("give the city's name")
         self._running().set_city(name)
         self._follow_gps(False)
+        self._remember_city(city_slug(name))
 
     def _follow_gps(self, following: bool) -> None:
         if self._sorter:
