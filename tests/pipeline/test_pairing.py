@@ -294,3 +294,42 @@ def test_a_stall_of_a_driver_that_stamps_as_it_sends(stall_s):
             sent[i] = t, Message(message.type, clouds.cloud_bytes(host(t - 3e-4), points), host(t))
     errors, _, _ = run(sorted(sent, key=lambda entry: entry[0]), exposures)
     assert len(errors) >= 50 and errors.max() < 0.005
+
+
+def test_a_slow_camera_that_does_not_follow_a_small_step_back():
+    errors, _, _ = run(*drive(arrival=stepped(host, -0.07, 12.013), latency_s=0.13, seconds=15))
+    assert len(errors) > 140 and errors.max() < 0.005
+
+
+def starved(seed, sensor_too=False, references=with_references):
+    """For some seconds each topic is read late and in bursts, and full queues drop messages."""
+    rng, (sent, exposures) = np.random.default_rng(seed), drive(seconds=14)
+    start_s, common_s, late, last = rng.uniform(-1, 3), rng.uniform(0, 0.6), [], {}
+    if sensor_too:  # as a simulated LiDAR on the same computer is, but not a real one
+        slow = [(t + common_s * (start_s < t < 7 and not m.frame), m) for t, m in sent]
+        sent = [(t, replace(m, arrival_ns=host(t))) for t, m in slow]
+    for t, message in references(sent):
+        if start_s < t < 7:
+            if rng.random() < 0.1:
+                continue
+            t += common_s * (bool(message.frame) or not sensor_too) + rng.exponential(0.6) * (
+                rng.random() < 0.08
+            )
+        t = last[message.type] = max(t, last.get(message.type, 0) + 1e-4)
+        late.append((t, replace(message, arrival_ns=host(t))))
+    return sorted(late, key=lambda entry: entry[0]), exposures
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_starved_collector_gives_no_wrong_pair_once_it_has_a_time_reference(seed):
+    sent, exposures = starved(seed)
+    first = next(at for at, (_, message) in enumerate(sent) if message.type == messages.TIME_REFERENCE)
+    errors, _, _ = run(sent[first:], exposures)
+    assert len(errors) > 100 and errors.max() < 0.005
+
+
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("references", [with_references, list])
+def test_lateness_that_passed_for_a_step_leaves_no_lasting_error(seed, references):
+    errors, _, _ = run(*starved(seed, sensor_too=True, references=references))
+    assert errors[-20:].max() < 0.005

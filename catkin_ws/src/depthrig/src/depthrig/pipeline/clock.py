@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from depthrig.core.clock import JUMP_NS, WARM_UP, ClockFit, ClockTracker, Observation
+from depthrig.core.clock import JUMP_NS, LONGEST_DELAY_NS, WARM_UP, ClockFit, ClockTracker, Observation
 from depthrig.core.scan import MILLISECOND_NS, SECOND_NS, Fix, Imu, Scan
 from depthrig.formats import messages
 from depthrig.formats.clouds import parse_cloud
 from depthrig.formats.images import parse_image
 from depthrig.formats.messages import Message
 from depthrig.pipeline.events import Break, Frame, Unpaired
-from depthrig.pipeline.sensor_clock import SensorClock
+from depthrig.pipeline.references import Reference, References
+from depthrig.pipeline.sensor_clock import BURST_NS, SensorClock
 
 SCAN_NS = 100 * MILLISECOND_NS  # assumed until the first scans show the period
 SILENCE_NS = SECOND_NS
 FIX_FRESH_NS = 2 * SECOND_NS
 REPLAYED_NS = 60 * SECOND_NS
 HOLD_LIMIT = 60  # frames and scans that may wait for a clock to be decided
-_BURST_NS = 10 * MILLISECOND_NS  # clouds sent closer together than this were held up
 _YEAR_2000_NS = 946_684_800 * SECOND_NS
 
 Timed = Frame | Scan | Imu | Break | Unpaired
@@ -33,7 +33,6 @@ class _Cloud:
     scan: Scan
     evenly_spread: bool
     arrival_ns: int
-    reference: tuple[int, int] | None
     seen: Observation | None = None
     precise: bool = False
 
@@ -62,7 +61,7 @@ class OneClock:
         self._unstamped, self._points = False, 0
         self._periods: deque[int] = deque(maxlen=9)
         self._last_stamp_ns: int | None = None
-        self._reference: tuple[int, int] | None = None
+        self._references = References()
         self._live = False  # a time reference shows that the drivers' host is this one
         self._fix: tuple[Fix | None, int] = None, 0
         self._shared: deque[ClockFit] = deque(maxlen=HOLD_LIMIT)
@@ -75,8 +74,9 @@ class OneClock:
         if message.type == messages.IMU:
             self._held.append(messages.parse_imu(message))
         elif message.type == messages.TIME_REFERENCE:
-            self._reference = messages.parse_time_reference(message)
-            self._live = message.arrival_ns - self._reference[1] < REPLAYED_NS
+            reference = Reference(*messages.parse_time_reference(message), message.arrival_ns)
+            self._references.add(reference)
+            self._live = reference.arrival_ns - reference.host_ns < REPLAYED_NS
         elif message.type == messages.FIX:
             self._fix = messages.parse_fix(message), message.arrival_ns
         elif message.type in messages.IMAGE_TYPES:
@@ -100,7 +100,7 @@ class OneClock:
         self._hold(_Image(frame, self._camera.observe(photo.stamp_ns, message.arrival_ns)))
 
     def _add_cloud(self, message: Message) -> None:
-        cloud = _Cloud(*parse_cloud(message), message.arrival_ns, self._reference)
+        cloud = _Cloud(*parse_cloud(message), message.arrival_ns)
         stamp_ns = cloud.scan.stamp_ns
         sound = self._last_stamp_ns is None or self._note_gap(cloud, stamp_ns - self._last_stamp_ns)
         self._points = len(cloud.scan)
@@ -124,7 +124,7 @@ class OneClock:
         as_sent = cloud.evenly_spread and 0 < cloud.arrival_ns - cloud.scan.stamp_ns < JUMP_NS
         # The same points cannot have taken longer, however many clouds are lost.
         lost = usual_ns and not as_sent and gap_ns > 1.5 * usual_ns
-        if not lost and (_BURST_NS if as_sent else 0) < gap_ns < 1.1 * SECOND_NS:
+        if not lost and (BURST_NS if as_sent else 0) < gap_ns < 1.1 * SECOND_NS:
             self._periods.append(gap_ns)
         return not (as_sent and usual_ns and abs(gap_ns - usual_ns) > JUMP_NS)
 
@@ -144,9 +144,11 @@ class OneClock:
         if self._unstamped:
             cloud.scan = replace(cloud.scan, stamp_ns=cloud.arrival_ns - cloud.scan.span_ns[1] - rest_ns)
         start_ns, end_ns = cloud.scan.span_ns
-        if cloud.reference and start_ns <= cloud.reference[0] <= end_ns + MILLISECOND_NS:
-            lag_ns = cloud.reference[1] - cloud.reference[0]
+        if (lag_ns := self._references.lag_ns(start_ns, end_ns, cloud.arrival_ns)) is not None:
             cloud.seen, cloud.precise = self._lidar.observe(end_ns, end_ns + lag_ns), True
+        elif self._live and self._references.flowing(cloud.arrival_ns) and self._lidar.fit:
+            # Its clock has just jumped. An arrival among references would pass for a second jump.
+            cloud.seen = Observation(end_ns, cloud.arrival_ns, fit=self._lidar.fit, doubtful=True)
         else:
             cloud.seen = self._lidar.observe(end_ns + rest_ns, cloud.arrival_ns)
 
@@ -165,8 +167,8 @@ class OneClock:
             return
         camera_ns, lidar_ns = self._camera.recent[-1].sensor_ns, self._last_stamp_ns
         fits = [self._camera.fit, self._lidar.fit]
-        if self._reference and abs(self._reference[0] - lidar_ns) < SECOND_NS:
-            fits, lidar_ns = fits[:1], self._reference[1]  # the LiDAR is fitted to its driver's host
+        if (reference := self._references.latest) and abs(reference.sensor_ns - lidar_ns) < LONGEST_DELAY_NS:
+            fits, lidar_ns = fits[:1], lidar_ns + reference.lag_ns  # it is fitted to its driver's host
         # In a fast replay, one topic can run some seconds ahead of the other.
         replay = self._shared and self._replayed(self._camera.recent[-1])
         if camera_ns > _YEAR_2000_NS and abs(camera_ns - lidar_ns) < (30 if replay else 1) * SECOND_NS:
@@ -208,7 +210,11 @@ class OneClock:
         if not (shared and self._replayed(seen)):
             plausible = shared or -JUMP_NS < fit.offset_ns(seen.sensor_ns) < SECOND_NS
             offset_ns = self._camera_clock.exposure_offset_ns(
-                seen, fit, self._later(fit), plausible=plausible, vouched=shared and bool(self._reference)
+                seen,
+                fit,
+                self._later(fit),
+                plausible=plausible,
+                vouched=shared and bool(self._references.latest),
             )
             jump_ns = self._camera_clock.jump_ns
         if offset_ns is None:

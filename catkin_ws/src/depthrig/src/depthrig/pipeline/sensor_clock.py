@@ -9,7 +9,10 @@ from collections.abc import Sequence
 from statistics import median_low
 
 from depthrig.core.clock import JUMP_NS, WARM_UP, ClockFit, ClockTracker, Observation
-from depthrig.core.scan import SECOND_NS
+from depthrig.core.scan import MILLISECOND_NS, SECOND_NS
+
+BURST_NS = 10 * MILLISECOND_NS  # messages closer together than this were held up
+_PROVEN = 100  # observations after which the least latency is taken to be the sensor's own
 
 
 class SensorClock:
@@ -20,6 +23,8 @@ class SensorClock:
         self._fit: ClockFit | None = None
         self._fitted = True
         self._latency_ns: int | None = None  # unknown until its stamps have been believed
+        self._believed = self._least_ns = 0  # how many have been, and the least latency among them
+        self._arrival_ns = 0
         self._lags: deque[int] = deque(maxlen=20)
 
     def exposure_offset_ns(
@@ -59,9 +64,15 @@ class SensorClock:
             self._fit = fit
             self._lags.clear()
         self._lags.append(seen.lag_ns)
+        self._arrival_ns = seen.arrival_ns
         if self._latency_ns is None and plausible:
-            self._fitted, self._latency_ns = False, fit.offset_ns(seen.sensor_ns)
-        return fit.offset_ns(seen.sensor_ns) - (self._latency_ns or 0) if self._fitted else 0
+            self._fitted = False
+            self._latency_ns = self._least_ns = fit.offset_ns(seen.sensor_ns)
+        if self._fitted:
+            return fit.offset_ns(seen.sensor_ns) - (self._latency_ns or 0)
+        self._believed += 1
+        self._least_ns = min(self._least_ns, fit.offset_ns(seen.sensor_ns))
+        return 0
 
     def _restart(self, first: Observation, level_ns: int) -> None:
         step_ns = level_ns - min(self._lags)
@@ -78,14 +89,21 @@ class SensorClock:
         early = level_ns < -JUMP_NS < min(self._lags)  # no latency makes a message arrive before its stamp
         # Least lags differ by chance too, and the more so the more the arrivals scatter.
         chance_ns = JUMP_NS + 3 * (median_low(self._lags) - min(self._lags))
-        if abs(step_ns) > chance_ns and (
-            together or early or host_stepped or stamps_jumped or abs(own_ns) > SECOND_NS
-        ):
+        explained = together or early or host_stepped or stamps_jumped or abs(own_ns) > SECOND_NS
+        if abs(step_ns) > chance_ns and explained and not self._drained(first, step_ns, level_ns):
             self.jump_ns = step_ns
         if self._latency_ns is None:
             return
-        if self.jump_ns:
+        if not self.jump_ns:
+            # Latency cannot fall below its least: the rest undoes a step, or lateness that passed for one.
+            self._latency_ns = max(self._latency_ns + step_ns, self._least_ns)
+        if self.jump_ns or self._fitted:
             self._fitted = abs(level_ns - self._latency_ns) > chance_ns
-            self._parted = self._fitted and (together or early or self._parted)
-        else:
-            self._latency_ns += step_ns
+            self._parted = self._fitted and (self._parted or (bool(self.jump_ns) and (together or early)))
+
+    def _drained(self, first: Observation, step_ns: int, level_ns: int) -> bool:
+        """Whether a fall in lag is the end of lateness: which may have been there from the start."""
+        gap_ns = first.arrival_ns - self._arrival_ns
+        if self._fitted or not step_ns < 0 <= level_ns or gap_ns < 0:
+            return False
+        return level_ns > self._least_ns - JUMP_NS or gap_ns < BURST_NS or self._believed < _PROVEN

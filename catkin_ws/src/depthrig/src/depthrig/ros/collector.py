@@ -159,7 +159,7 @@ def _subscribe_to_sensors(collector: Collector) -> None:
         collector.recorder.submit(message)
 
     streams.subscribe_to_camera(enqueue)
-    for type_name in (messages.POINT_CLOUD, messages.IMU, messages.TIME_REFERENCE, messages.FIX):
+    for type_name in (messages.TIME_REFERENCE, messages.POINT_CLOUD, messages.IMU, messages.FIX):
         streams.subscribe(TOPICS[type_name], enqueue)
     info = collector.recorder.drive.info
     rospy.Subscriber(messages.SIMULATED_TOPIC, rospy.AnyMsg, lambda _: info.update(simulated=True))
