@@ -23,16 +23,18 @@ from measure import depthrig
 CITIES = ("berkeley", "campbell", "cupertino", "los-gatos", "palo-alto", "saratoga")
 
 
-def grow(seed: Drive, root: Path, pairs: int, *, link: bool) -> Path:
-    """Six drives of the seed's pairs over and over, as copies or as hard links."""
+def grow(seed: Drive, root: Path, pairs: int, *, link: bool, cities: tuple[str, ...] = CITIES) -> Path:
+    """A drive for each city, of the seed's pairs over and over, as copies or as hard links."""
     rng, originals = np.random.default_rng(0), [row for row in seed.rows() if row.name]
     contents = [read_files(seed, row) for row in originals]
-    for number, city in enumerate(CITIES):
-        drive = Drive.create(root, city, city=city, geometry="paper", simulated=False, source="benchmark")
+    for number, city in enumerate(cities):
+        drive = Drive.create(
+            root, city, city=city, geometry=seed.info["geometry"], simulated=False, source="benchmark"
+        )
         drive.info.update(state=CLOSED, rig=seed.info["rig"], view=seed.info["view"])
         (root / city).mkdir()
         route = np.array([37.3 + number / 50, -122.0]) + np.cumsum(
-            rng.normal(0, 2e-5, (pairs // 6, 2)), axis=0
+            rng.normal(0, 2e-5, (pairs // len(cities), 2)), axis=0
         )
         rows = []
         for frame, (latitude, longitude) in enumerate(route.tolist()):

@@ -1,9 +1,10 @@
-"""Every command and node, on one input and on one ten times its size, as a Markdown table.
+"""Every command and node on a small input, a usual one and one ten times as large, as a Markdown table.
 
     DEPTHRIG_TEST_DATA=... python benchmarks/scaling.py [NAME ...] [--inputs FOLDER]
 
-A NAME picks the cases that start with it, such as `ingest` or `"node gpsd"`. `--inputs` keeps the inputs,
-about 8 GB, for the next run. Each figure is of a fresh process, start-up included.
+A NAME picks the cases that start with it, such as `ingest`, `"node gpsd"` or `miniature`. `--inputs` keeps
+the inputs, about 13 GB, for the next run; 35 GB more are needed meanwhile. Each figure is of a fresh process,
+start-up included.
 """
 
 import argparse
@@ -22,7 +23,9 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
+from depthrig.dataset.drive import open_drives
 from depthrig.dataset.reader import Dataset
+from depthrig.formats.messages import IMAGE, POINT_CLOUD, TOPICS
 from harness import DEVEL, REPOSITORY, Ros, wait_for
 from measure import Cost, cost_so_far, depthrig, node_pid, timed
 from scaling_inputs import SEED, Inputs
@@ -31,6 +34,7 @@ RIG = REPOSITORY / "launch" / "simulated_rig.yaml"
 CITY_PAIRS = 37_002
 CALIBRATING = "calibrator", "board_holder"
 DRIVING = "collector", "camera", "lidar", "rig_tf", "simulated_horizon", "pixelbins"
+PLAYING = "collector", "pixelbins"
 Case = Callable[[Inputs, Path, object], Cost]  # given an empty folder and the size
 
 
@@ -64,12 +68,6 @@ def move(inputs: Inputs, out: Path, pairs: int) -> Cost:
     """One of the six drives, there or back."""
     city = "saratoga" if ((data := inputs.data(pairs)) / "albany").exists() else "albany"
     return depthrig("move", data, "--drive", "saratoga", "--city", city)
-
-
-def evaluate_predictions(inputs: Inputs, out: Path, pairs: int) -> Cost:
-    """The labels themselves stand in for predictions."""
-    data = inputs.data(pairs)
-    return depthrig("evaluate", "--predictions", data, "--truth", data)
 
 
 @contextmanager
@@ -156,16 +154,52 @@ def driving(inputs: Inputs, out: Path, seconds: int) -> dict[str, Cost]:
         return watch(ros, DRIVING, seconds)
 
 
-def node(name: str, launch: Callable[..., dict[str, Cost]], *arguments: object) -> Cost:
+@cache
+def small_hour(inputs: Inputs, out: Path, frames: int) -> dict[str, Cost]:
+    drive = inputs.small_drive(frames)
+    words = drive / "drive.bag", "--rig", drive / "rig.yaml", "--geometry", "full", "--out", out
+    return {"ingest bag": depthrig("ingest", *words), "label": depthrig("label", out)}
+
+
+@cache
+def small_playing(inputs: Inputs, out: Path, frames: int) -> dict[str, Cost]:
+    """Images and clouds at twenty times their rate. The IMU is left out, as rospy cannot take so many."""
+    drive, model = inputs.small_drive(frames), inputs.small_model() / "model"
+    with master(out) as ros:
+        ros.master.setParam("/benchmark", "/run_id", "benchmark")
+        ros.launch("collector.launch", cwd=out, rig=drive / "rig.yaml", geometry="full", page_port="off")
+        ros.launch("infer.launch", cwd=out, model=model, rig=drive / "rig.yaml", threads=1)
+        ros.start("rostopic", "hz", "--window=10", "/pixelbins/depth")
+        started_s, topics = time.perf_counter(), [TOPICS[IMAGE], TOPICS[POINT_CLOUD]]
+        wait_for(lambda: len(ros.subscribers(topics[0])) == len(PLAYING), "both nodes")
+        play = "rosbag", "play", "--quiet", "--rate=20", "--queue=1000", drive / "drive.bag"
+        timed(*play, "--topics", *topics, env=ros.env)
+        costs = {name: cost_so_far(node_pid(ros.master, f"/{name}"), started_s) for name in PLAYING}
+    counts = open_drives(out / "data")[0].info["counts"]
+    print(f"the collector's frames, of {frames}: {counts}", file=sys.stderr)
+    return costs
+
+
+def one_of(name: str, launch: Callable[..., dict[str, Cost]], *arguments: object) -> Cost:
     return launch(*arguments)[name]
 
 
-def tenfold(size: int, unit: str) -> list[tuple[object, str]]:
-    return [(count, f"{count:,} {unit}") for count in (size, 10 * size)]
+def sizes(unit: str, *counts: int) -> list[tuple[object, str]]:
+    return [(count, f"{count:,} {unit}") for count in counts]
 
 
-SECONDS, CITY, SOME, FEW = tenfold(3, "s"), *(tenfold(pairs, "pairs") for pairs in (CITY_PAIRS, 300, 30))
-VIEWS, FRAMES, FIXED = tenfold(18, "views"), tenfold(30, "frames"), [(18, "one size")]
+def tenfold(unit: str, *counts: int) -> list[tuple[object, str]]:
+    """The last count is that of a usual job."""
+    return sizes(unit, *counts, 10 * counts[-1])
+
+
+SECONDS, FRAMES, VIEWS = tenfold("s", 3, 60), tenfold("frames", 30, 300), tenfold("views", 18)
+CITY, HOUR, TEST_SET = (
+    tenfold("pairs", 300, CITY_PAIRS),
+    tenfold("frames", CITY_PAIRS),
+    tenfold("pairs", 30, 696),
+)
+SOME, FEW, FIXED = sizes("pairs", 300, CITY_PAIRS), sizes("pairs", 30, 300), [(18, "one size")]
 SIMULATE = f"simulate --seed {SEED}"
 TRAIN = "train {data} --out {out} --preset light --encoder none --batch 2 --device cpu"
 CASES: dict[str, tuple[list[tuple[object, str]], str | Case]] = {
@@ -196,34 +230,60 @@ CASES: dict[str, tuple[list[tuple[object, str]], str | Case]] = {
     "move": (CITY, move),
     "withdraw": (CITY, withdraw),
     "Dataset": (CITY, reader),
-    "pack": (FEW, "pack {data} --out {out}/pairs.tar"),
+    "pack": (sizes("pairs", 30, 3000), "pack {data} --out {out}/pairs.tar"),
     "pack --no-blur": (SOME, "pack {data} --no-blur --out {out}/pairs.tar"),
     "merge": (SOME, "merge {tar}/pairs.tar {out}"),
     "export kitti": (SOME, "export {data} --format kitti --out {out}"),
     "export webdataset": (SOME, "export {data} --format webdataset --out {out}"),
     **{
-        f"export {kind}, a sixth": (SOME, f"export {{data}} --drive berkeley --out {{out}}/drive.{kind}")
+        f"export {kind}, a sixth": (
+            sizes("pairs", 300, 3000),
+            f"export {{data}} --drive berkeley --out {{out}}/drive.{kind}",
+        )
         for kind in ("bag", "mcap")
     },
     "train, an epoch at 96x64": (FEW, TRAIN + " --size 96x64 --epochs 1"),
     "train, one step": (CITY, TRAIN + " --steps 1 --validation 0 --test-city none"),
     "train --study": (FEW, TRAIN + " --size 96x64 --study --epochs 1 --cities campbell cupertino"),
-    "evaluate --model": (FEW, "evaluate --model {model} --truth {data}"),
-    "evaluate --predictions": (SOME, evaluate_predictions),
+    "evaluate --model": (TEST_SET, "evaluate --model {model} --truth {data}"),
+    "evaluate --predictions": (TEST_SET, "evaluate --predictions {data} --truth {data}"),
     "convert": (
         [("light", "light"), ("pixelbins", "pixelbins")],
         "convert {checkpoint}/model.safetensors --out {out}",
     ),
-    "predict": (FRAMES, "predict {kitti}/image_02/data --model {model} --focal 721.5 --out {out}"),
-    "simulate": (SECONDS, SIMULATE + " {out}/drive.bag --seconds {n}"),
-    "simulate --truth": (tenfold(1, "s"), SIMULATE + " {out}/drive.bag --seconds {n} --truth {out}/truth"),
+    "predict": (
+        tenfold("frames", 30, 696),
+        "predict {kitti}/image_02/data --model {model} --focal 721.5 --out {out}",
+    ),
+    "simulate": (tenfold("s", 1, 10), SIMULATE + " {out}/drive.bag --seconds {n}"),
+    "simulate --truth": (
+        tenfold("s", 1, 10),
+        SIMULATE + " {out}/drive.bag --seconds {n} --truth {out}/truth",
+    ),
     "simulate --boards": (FIXED, SIMULATE + " {out} --boards --held"),
     "node replay": (SECONDS, replay),
-    "node health": (tenfold(4, "statuses"), health),
-    "node gpsd": (tenfold(3600, "fixes"), gpsd),
+    "node health": (tenfold("statuses", 4), health),
+    "node gpsd": (tenfold("fixes", 3600), gpsd),
     "node calibrator, both stages to the end": (FIXED, calibration),
-    **{f"node {name}": (tenfold(6, "s"), partial(node, name, calibrating)) for name in CALIBRATING},
-    **{f"node {name}": (tenfold(5, "s"), partial(node, name, driving)) for name in DRIVING},
+    **{f"node {name}": (sizes("s", 6, 450), partial(one_of, name, calibrating)) for name in CALIBRATING},
+    **{f"node {name}": (sizes("s", 5, 300), partial(one_of, name, driving)) for name in DRIVING},
+    **{f"miniature {name}": (HOUR, partial(one_of, name, small_hour)) for name in ("ingest bag", "label")},
+    "miniature ingest city folder": (
+        HOUR,
+        "ingest {small_city} --out {out} --rig {small_city}/rig.yaml --geometry full",
+    ),
+    "miniature pack": (HOUR, "pack {small_data} --out {out}/pairs.tar"),
+    "miniature merge": (HOUR, "merge {small_tar}/pairs.tar {out}"),
+    **{
+        f"miniature export {kind}": (HOUR, f"export {{small_data}} --format {kind} --out {{out}}")
+        for kind in ("kitti", "webdataset")
+    },
+    **{
+        f"miniature export {kind}": (HOUR, f"export {{small_data}} --out {{out}}/drive.{kind}")
+        for kind in ("bag", "mcap")
+    },
+    "miniature evaluate --predictions": (HOUR, "evaluate --predictions {small_data} --truth {small_data}"),
+    **{f"miniature node {name}": (HOUR, partial(one_of, name, small_playing)) for name in PLAYING},
 }
 
 
@@ -234,19 +294,19 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := [name for name in args.names if not any(case.startswith(name) for case in CASES)]:
         parser.error(f"no case starts with {unknown[0]!r}; there is: {'; '.join(CASES)}")
-    print("| |", " | ".join(["Input | Wall s | CPU s | Peak MB"] * 2), "|")
-    print("|---|" + "---|---:|---:|---:|" * 2)
+    print("| | Input: wall s, CPU s, peak MB | | |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         inputs, out = Inputs((args.inputs or Path(scratch, "inputs")).absolute()), Path(scratch, "out")
-        for name, (sizes, case) in CASES.items():
+        for name, (inputs_of_case, case) in CASES.items():
             if name.startswith(tuple(args.names)):
                 cells = []
-                for size, label in sizes:
+                for size, label in inputs_of_case:
                     out.mkdir()
                     cost = (command(case) if isinstance(case, str) else case)(inputs, out, size)
-                    cells += [label, f"{cost.wall_s:.1f}", f"{cost.cpu_s:.1f}", f"{cost.peak_mb:.0f}"]
+                    cells.append(f"{label}: {cost.wall_s:.1f}, {cost.cpu_s:.1f}, {cost.peak_mb:.0f}")
                     shutil.rmtree(out)
-                print(f"| {name} |", " | ".join(cells + [""] * (8 - len(cells))), "|", flush=True)
+                    inputs.make_room()
+                print(f"| {name} |", " | ".join(cells + [""] * (3 - len(cells))), "|", flush=True)
 
 
 if __name__ == "__main__":
