@@ -301,6 +301,13 @@ def test_a_slow_camera_that_does_not_follow_a_small_step_back():
     assert len(errors) > 140 and errors.max() < 0.005
 
 
+def test_lateness_at_the_start_is_not_taken_for_the_cameras_latency():
+    clock, (sent, exposures) = stepped(host, 2, 6.013), drive(seconds=9)
+    late = [(max(t, min(t + 0.3, 2.5 + t / 1000)), message) for t, message in sent]
+    errors, _, _ = run([(t, replace(message, arrival_ns=clock(t))) for t, message in late], exposures)
+    assert errors[-20:].max() < 0.005
+
+
 def starved(seed, sensor_too=False, references=with_references):
     """For some seconds each topic is read late and in bursts, and full queues drop messages."""
     rng, (sent, exposures) = np.random.default_rng(seed), drive(seconds=14)

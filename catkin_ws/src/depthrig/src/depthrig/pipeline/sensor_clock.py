@@ -95,8 +95,10 @@ class SensorClock:
         if self._latency_ns is None:
             return
         if not self.jump_ns:
+            self._latency_ns += step_ns
+        if self._fitted:
             # Latency cannot fall below its least: the rest undoes a step, or lateness that passed for one.
-            self._latency_ns = max(self._latency_ns + step_ns, self._least_ns)
+            self._latency_ns = max(self._latency_ns, self._least_ns)
         if self.jump_ns or self._fitted:
             self._fitted = abs(level_ns - self._latency_ns) > chance_ns
             self._parted = self._fitted and (self._parted or (bool(self.jump_ns) and (together or early)))
