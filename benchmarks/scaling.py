@@ -3,7 +3,7 @@
     DEPTHRIG_TEST_DATA=... python benchmarks/scaling.py [NAME ...] [--inputs FOLDER]
 
 A NAME picks the cases that start with it, such as `ingest`, `"node gpsd"` or `miniature`. `--inputs` keeps
-the inputs, about 13 GB, for the next run; 35 GB more are needed meanwhile. Each figure is of a fresh process,
+the inputs, about 13 GB, for the next run; 25 GB more are needed meanwhile. Each figure is of a fresh process,
 start-up included.
 """
 
@@ -199,7 +199,7 @@ CITY, HOUR, TEST_SET = (
     tenfold("frames", CITY_PAIRS),
     tenfold("pairs", 30, 696),
 )
-SOME, FEW, FIXED = sizes("pairs", 300, CITY_PAIRS), sizes("pairs", 30, 300), [(18, "one size")]
+SOME, FEW, FIXED = sizes("pairs", 300, 3000), sizes("pairs", 30, 300), [(18, "one size")]
 SIMULATE = f"simulate --seed {SEED}"
 TRAIN = "train {data} --out {out} --preset light --encoder none --batch 2 --device cpu"
 CASES: dict[str, tuple[list[tuple[object, str]], str | Case]] = {
@@ -230,7 +230,7 @@ CASES: dict[str, tuple[list[tuple[object, str]], str | Case]] = {
     "move": (CITY, move),
     "withdraw": (CITY, withdraw),
     "Dataset": (CITY, reader),
-    "pack": (sizes("pairs", 30, 3000), "pack {data} --out {out}/pairs.tar"),
+    "pack": (FEW, "pack {data} --out {out}/pairs.tar"),
     "pack --no-blur": (SOME, "pack {data} --no-blur --out {out}/pairs.tar"),
     "merge": (SOME, "merge {tar}/pairs.tar {out}"),
     "export kitti": (SOME, "export {data} --format kitti --out {out}"),
