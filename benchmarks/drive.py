@@ -40,7 +40,7 @@ PROGRAMS = (*NODES, "simulated_horizon", "rig_tf", "rosmaster", "roslaunch")
 LIGHT_FAULTS = (*DEVICE_FAULTS, "kill camera", "kill lidar")
 HEAVY_FAULTS = ("kill roslaunch", "kill collector", "kill rosmaster")
 SAMPLE_S, FAULT_EVERY_S = 5, 40
-GROWTH_LIMIT_MB = 25  # the median rises by up to 20 towards the peak that the first outages set
+GROWTH_LIMIT_MB = 10
 
 
 class Processes:
