@@ -163,7 +163,7 @@ def small_hour(inputs: Inputs, out: Path, frames: int) -> dict[str, Cost]:
 
 @cache
 def small_playing(inputs: Inputs, out: Path, frames: int) -> dict[str, Cost]:
-    """Images and clouds at twenty times their rate. The IMU is left out, as rospy cannot take so many."""
+    """Images and clouds at twenty times their rate, without the IMU."""
     drive, model = inputs.small_drive(frames), inputs.small_model() / "model"
     with master(out) as ros:
         ros.master.setParam("/benchmark", "/run_id", "benchmark")
@@ -236,10 +236,7 @@ CASES: dict[str, tuple[list[tuple[object, str]], str | Case]] = {
     "export kitti": (SOME, "export {data} --format kitti --out {out}"),
     "export webdataset": (SOME, "export {data} --format webdataset --out {out}"),
     **{
-        f"export {kind}, a sixth": (
-            sizes("pairs", 300, 3000),
-            f"export {{data}} --drive berkeley --out {{out}}/drive.{kind}",
-        )
+        f"export {kind}, a sixth": (SOME, f"export {{data}} --drive berkeley --out {{out}}/drive.{kind}")
         for kind in ("bag", "mcap")
     },
     "train, an epoch at 96x64": (FEW, TRAIN + " --size 96x64 --epochs 1"),

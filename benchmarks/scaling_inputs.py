@@ -31,7 +31,7 @@ from measure import depthrig, timed
 
 SEED = 4100  # none of the product's settings was chosen on it
 KITTI_DRIVE = "kitti-raw-0048/2011_09_26/2011_09_26_drive_0048_sync"
-_KITTI_FRAMES, _START_NS = 22, 1_700_000_000 * 10**9
+_KITTI_FRAMES, _START_NS = 22, miniature.START_NS
 
 
 _Make = Callable[["Inputs", Path, object], object]
@@ -145,18 +145,13 @@ class Inputs:
     def small_city(self, folder: Path, frames: int) -> None:
         save_rig(folder / "rig.yaml", miniature.RIG)
         moments = miniature.moments(SEED)
-        for frame in range(frames):
-            name = folder / f"{frame}_{_START_NS + frame * miniature.FRAME_NS}"
-            if frame < len(moments):
-                image, scan, _ = moments[frame]
-                name.with_suffix(".png").write_bytes(encode_png(image))
-                np.save(name, np.c_[scan.xyz, scan.reflectivity].astype(float))
-                continue
-            first = frame % len(moments)
+        names = [folder / f"{frame}_{_START_NS + frame * miniature.FRAME_NS}" for frame in range(frames)]
+        for name, (image, scan, _) in zip(names, moments, strict=False):
+            name.with_suffix(".png").write_bytes(encode_png(image))
+            np.save(name, np.c_[scan.xyz, scan.reflectivity].astype(float))
+        for frame in range(len(moments), frames):
             for ending in ".png", ".npy":
-                name.with_suffix(ending).hardlink_to(
-                    folder / f"{first}_{_START_NS + first * miniature.FRAME_NS}{ending}"
-                )
+                names[frame].with_suffix(ending).hardlink_to(names[frame % len(moments)].with_suffix(ending))
 
     @_kept
     def small_seed(self, folder: Path, _: object) -> None:

@@ -62,7 +62,6 @@ class OneClock:
         self._periods: deque[int] = deque(maxlen=9)
         self._last_stamp_ns: int | None = None
         self._references = References()
-        self._live = False  # a time reference shows that the drivers' host is this one
         self._fix: tuple[Fix | None, int] = None, 0
         self._shared: deque[ClockFit] = deque(maxlen=HOLD_LIMIT)
         self._lidar_fit: ClockFit | None = None
@@ -74,9 +73,7 @@ class OneClock:
         if message.type == messages.IMU:
             self._held.append(messages.parse_imu(message))
         elif message.type == messages.TIME_REFERENCE:
-            reference = Reference(*messages.parse_time_reference(message), message.arrival_ns)
-            self._references.add(reference)
-            self._live = reference.arrival_ns - reference.host_ns < REPLAYED_NS
+            self._references.add(Reference(*messages.parse_time_reference(message), message.arrival_ns))
         elif message.type == messages.FIX:
             self._fix = messages.parse_fix(message), message.arrival_ns
         elif message.type in messages.IMAGE_TYPES:
@@ -87,6 +84,12 @@ class OneClock:
 
     def flush(self) -> Iterator[Timed]:
         return self._release(force=True)
+
+    @property
+    def _live(self) -> bool:
+        """Whether a time reference shows that the drivers' host is this one."""
+        latest = self._references.latest
+        return latest is not None and latest.arrival_ns - latest.host_ns < REPLAYED_NS
 
     def _replayed(self, seen: Observation) -> bool:
         """Stamped so long ago that it is being played back, at any speed: its arrival says nothing."""
